@@ -1,0 +1,10 @@
+# The paper's CIFAR-10 setting. Make the dataset with `rcal pack` and `rcal derive`.
+data: {image_size: 32, resident: true}
+model: {name: resnet32}
+pretrain: {epochs: 1000, batch_size: 256, lr: 0.06, weight_decay: 5e-4, queue_size: 4096, bn_groups: 4}
+finetune:
+  epochs: 100
+  batch_size: 128
+  # The paper's rate of 1.0, on features that the head scales by 10.
+  head_lr: 0.01
+  milestones: [20, 40, 60, 80]

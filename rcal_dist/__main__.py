@@ -1,0 +1,3 @@
+from rcal_dist.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The public functions. Each imports what it needs when called, so that the package imports at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from pathlib import Path
+
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+
+def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
+    """Do what `rcal run` does, and return the test metrics: empty without a test set.
+
+    `config` is a YAML file, or a mapping of settings, nested or with dotted keys. A mistake in the
+    settings or the data raises `ValueError`.
+    """
+    from rcal_dist.config import load_config
+    from rcal_dist.pipeline import runner
+
+    return runner.run(load_config(config))
+
+
+def lof_scores(embeddings: ArrayLike, neighbors: int = 20, exact: bool = False) -> NDArray[np.float64]:
+    """The Local Outlier Factor of each row of [N, D], as one class: Euclidean, on the vectors as given.
+
+    About 1 is ordinary, and higher is more isolated. Large sets are searched approximately unless `exact`.
+    """
+    import numpy as np
+    import torch
+
+    from rcal_dist.method.lof import local_outlier_factor
+
+    vectors = np.asarray(embeddings)
+    if vectors.ndim != 2 or neighbors < 1:
+        raise ValueError(
+            f"Expected [N, D] embeddings and neighbors ≥ 1, not {vectors.shape} and {neighbors}."
+        )
+    vectors = vectors.astype(np.promote_types(vectors.dtype, np.float32), copy=False)
+    gpu = torch.cuda.current_device() if torch.cuda.is_available() else None
+    return local_outlier_factor(vectors, neighbors, exact, gpu)

@@ -1,0 +1,48 @@
+"""The command line: parse, call, print. Commands import what they need, so that `--help` is quick."""
+
+import os
+import sys
+import time
+from typing import Annotated, NoReturn
+
+import typer
+
+from rcal_dist.cli import datasets, runs
+from rcal_dist.errors import Stopped, UserError
+
+MISTAKE, STOPPED = 2, 75
+SECONDS_FOR_LEADER_TO_REPORT = 10
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.add_typer(datasets.app)
+app.add_typer(runs.app)
+
+
+@app.callback()
+def accept_launcher_arguments(
+    local_rank: Annotated[int, typer.Option("--local_rank", "--local-rank", hidden=True)] = 0,
+) -> None:
+    """Train a classifier on mislabelled, long-tailed images, and find the wrong labels."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="rcal")
+    except Stopped as request:
+        if os.environ.get("RANK", "0") == "0":
+            print(f"Stopped on request: {request}. The same command resumes.", file=sys.stderr)
+        sys.exit(STOPPED)
+    except (UserError, OSError) as error:
+        _report(error)
+
+
+def _report(error: Exception) -> NoReturn:
+    # Most mistakes strike all ranks. Rank 0 reports, and the launcher ends the others while they wait here.
+    if os.environ.get("RANK", "0") != "0":
+        time.sleep(SECONDS_FOR_LEADER_TO_REPORT)
+    print(f"error: {error}", file=sys.stderr, flush=True)
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        os._exit(MISTAKE)  # An orderly exit would wait for ranks that are inside a collective.
+    sys.exit(MISTAKE)

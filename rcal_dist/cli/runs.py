@@ -1,0 +1,111 @@
+"""Commands that train, and that look after a run."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rcal_dist.errors import UserError
+
+app = typer.Typer()
+
+Settings = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[CONFIG] [key=value ...]", help="A YAML file or a preset's name, then settings to change."
+    ),
+]
+Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+
+STAGE_HELP = {
+    "pretrain": "Run as far as MoCo pretraining.",
+    "embed": "Run as far as embedding the training set.",
+    "calibrate": "Run as far as the calibrated Gaussians.",
+    "finetune": "Run as far as training the classifier.",
+    "evaluate": "Run as far as scoring on the test set.",
+}
+SCORES = ("balanced_top1", "top1", "top5", "many", "medium", "few")
+
+
+@app.command()
+def demo(out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")] = Path("runs/demo")) -> None:
+    """Try it on digits with a long tail and wrong labels."""
+    from rcal_dist.demo import demo
+
+    _print_scores(demo(out))
+
+
+@app.command()
+def run(settings: Settings = None) -> None:
+    """Run every stage. The same command again resumes."""
+    _run(settings, last=None)
+
+
+def _add_stage_command(stage: str) -> None:
+    @app.command(stage, help=STAGE_HELP[stage])
+    def command(settings: Settings = None) -> None:
+        _run(settings, last=stage)
+
+
+for _stage in STAGE_HELP:
+    _add_stage_command(_stage)
+
+
+@app.command()
+def sync(run: Run) -> None:
+    """Deliver to MLflow what an outage held back."""
+    from rcal_dist.config import load_config
+    from rcal_dist.runtime import courier, tracking
+
+    config = load_config(run / "config.yaml", [f"out={run}"])
+    try:
+        courier.deliver(config.out, tracking.store_uri(config), config.tracking.experiment)
+    except Exception as error:
+        raise UserError(f"MLflow did not take the run: {error}") from None
+    print(f"MLflow has all of {run}.")
+
+
+@app.command()
+def doctor(settings: Settings = None) -> None:
+    """Check that this machine or cluster can run a job."""
+    from rcal_dist.config import load_config
+    from rcal_dist.doctor import examine
+
+    source, overrides = _split(settings)
+    # No dataset is opened, so none need be named.
+    if not examine(load_config(source, ["data.train=.", *overrides])):
+        raise typer.Exit(1)
+
+
+def _split(settings: list[str] | None) -> tuple[str | None, list[str]]:
+    if settings and ("=" not in settings[0] or os.path.isfile(settings[0])):  # noqa: PTH113
+        return settings[0], settings[1:]
+    return None, settings or []
+
+
+def _run(settings: list[str] | None, last: str | None) -> None:
+    from rcal_dist.config import load_config
+    from rcal_dist.console import say, speaks
+    from rcal_dist.runtime import stop
+
+    config = load_config(*_split(settings))
+    with stop.listening():  # Before the slow imports, so that an early signal is not fatal.
+        from rcal_dist.pipeline import runner
+
+        scores = runner.run(config, last)
+    if last in (None, "evaluate"):
+        if not scores:
+            say("There is no data.test, so the run has no score.")
+        elif speaks():
+            _print_scores({config.recipe: scores})
+    say(f"The run is in {config.out}")
+
+
+def _print_scores(rows: dict[str, dict[str, Any]]) -> None:
+    width = max(map(len, rows)) + 2
+    print(" " * width + "  ".join(f"{name:>6}" for name in SCORES))
+    for title, scores in rows.items():
+        cells = {name: "-" if scores[name] is None else f"{scores[name]:.1f}" for name in SCORES}
+        print(title.ljust(width) + "  ".join(cell.rjust(max(len(name), 6)) for name, cell in cells.items()))

@@ -1,0 +1,101 @@
+"""From a YAML file or a preset, and key=value overrides, to a checked `Config`."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from rcal_dist.config.schema import Config, Section
+from rcal_dist.errors import UserError, suggestion
+
+PRESETS = Path(__file__).parent.parent / "presets"
+UNSET = ("", "~", "null")
+
+ConfigSource = Config | Mapping[str, Any] | str | Path | None
+
+
+def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
+    """Read a file, a preset's name or a mapping, nested or with dotted keys. Overrides are `key=value`."""
+    if isinstance(source, Config):
+        source = source.model_dump()
+    if isinstance(source, str | Path):
+        source = _read(source)
+    settings = flatten(source or {})
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise UserError(f"Expected key=value, not {override!r}. A config file or preset comes first.")
+        settings[key] = _parse(value, key) if value.startswith("[") and value.endswith("]") else value
+    try:
+        return Config.model_validate(_nest(settings))
+    except ValidationError as error:
+        raise UserError(" ".join(_explain(problem) for problem in error.errors())) from None
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return flat
+
+
+def fields(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting's dotted key and definition."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves scalars as text for the schema to convert, so that `1e-3` is a number and `007` a folder."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"the key {repeated[0]!r} appears twice")
+        return super().construct_mapping(node, deep)
+
+
+def _parse(text: str | bytes, origin: object) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _read(name: str | Path) -> Mapping[str, Any]:
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    path = Path(name) if Path(name).is_file() else presets.get(str(name))
+    if path is None:
+        raise UserError(f"{name} is neither a file nor a preset ({', '.join(presets)}).")
+    tree = _parse(path.read_bytes(), path) or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{path} must hold settings as `key: value` lines.")
+    return tree
+
+
+def _nest(settings: Mapping[str, Any]) -> dict[str, Any]:
+    known = dict(fields())
+    tree: dict[str, Any] = {"data": {}}
+    for key, value in settings.items():
+        unset = value is None or (isinstance(value, str) and value.lower() in UNSET)
+        if key not in known and not (unset and key in Config.model_fields):
+            raise UserError(f"Unknown setting {key}.{suggestion(key, known)}")
+        if not unset:
+            section, _, name = key.rpartition(".")
+            (tree.setdefault(section, {}) if section else tree)[name] = value
+    return tree
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{key} is required: add {key}=..."
+    return f"{key}={problem['input']}: {problem['msg']}."

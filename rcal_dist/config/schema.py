@@ -1,0 +1,223 @@
+"""Every setting, with its type, default and meaning. docs/settings.md is generated from this file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeInt as Count
+from pydantic import PositiveInt as Positive
+
+Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+Recipe = Literal["erm", "rcal", "rcal+"]
+Part = Literal["contrastive", "calibration", "beta_term", "mixup", "balanced_loss"]
+
+RECIPES: dict[Recipe, set[Part]] = {
+    "erm": set(),
+    "rcal": {"contrastive", "calibration", "beta_term", "mixup"},
+    "rcal+": {"contrastive", "calibration", "beta_term", "mixup", "balanced_loss"},
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class Parts(Section):
+    """A switch for each part of the method. One that is left unset follows the recipe."""
+
+    contrastive: bool | None = None
+    """MoCo pretraining (the paper's CL)."""
+    calibration: bool | None = None
+    """Train the head on features sampled from calibrated Gaussians (DC)."""
+    beta_term: bool | None = None
+    """Hold features near their stored values (REG)."""
+    mixup: bool | None = None
+    """Train on blends of two images."""
+    balanced_loss: bool | None = None
+    """Add the log class prior to the logits in training."""
+
+
+class Data(Section):
+    """The datasets, and how images are read."""
+
+    train: Location
+    """A dataset made by `rcal pack`, `rcal index` or `rcal derive`."""
+    test: Location | None = None
+    """A dataset to score the model on. It never steers training."""
+    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
+    """Side of the square that the model sees, in pixels."""
+    crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Share of the short side that the central crop keeps."""
+    flip: bool = True
+    """Mirror images at random in training. Switch it off for digits and text."""
+    workers: Count | None = None
+    """Decoding processes a rank. Unset: chosen from the cores and the device."""
+    resident: bool = False
+    """Decode the training set once and keep it on the device. For small sets of small images."""
+    cache_dir: Location | None = None
+    """Where a node keeps pieces of remote shards. Unset: under the system's temporary folder."""
+    cache_gb: PositiveFloat = 20
+    """Most that the cache holds."""
+
+
+class Model(Section):
+    """The backbone."""
+
+    name: str = "resnet18"
+    """`resnet32` or `convnet6` for 32 px images, or any timm name."""
+    pretrained: bool = False
+    """Start from the timm model's weights on the Hugging Face hub."""
+    weights: Location | None = None
+    """Start from the weights in this safetensors file."""
+
+
+class Pretrain(Section):
+    """MoCo v2."""
+
+    epochs: Count = 200
+    """0 skips the stage."""
+    batch_size: Annotated[int, Field(ge=4)] = 256
+    """Images a step, over all ranks."""
+    lr: PositiveFloat = 0.03
+    """Peak learning rate at batch 256; it is scaled in proportion to the batch."""
+    weight_decay: NonNegativeFloat = 1e-4
+    """L2 penalty on weight matrices and kernels."""
+    temperature: PositiveFloat = 0.2
+    """τ of the contrastive loss."""
+    key_momentum: Fraction | None = None
+    """Of the key encoder's average. Unset: 0.999, or less on a schedule too short for that."""
+    queue_size: Positive = 65536
+    """Negatives kept, at most one for each training image."""
+    bn_groups: Annotated[int, Field(ge=2)] = 2
+    """Least number of BatchNorm groups in a batch. Each rank makes at least one."""
+    min_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """Smallest share of the image that a view shows."""
+    reuse: Location | None = None
+    """Another run's folder: take its pretrained backbone in place of this stage."""
+
+
+class Calibrate(Section):
+    """Outlier removal and the class Gaussians."""
+
+    neighbors: Annotated[int, Field(ge=1, le=2000)] = 20
+    """k of the Local Outlier Factor."""
+    exact: bool = False
+    """Search all pairs, also in large classes."""
+    outlier_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """Share of each class, by highest LOF, that is left out of its Gaussian."""
+    q: Positive = 3
+    """Head classes that a tail class draws on."""
+    gamma: Fraction = 0.1
+    """γ: how far a tail class moves towards them."""
+    alpha: NonNegativeFloat = 0.01
+    """α: variance shared by all coordinates, in units of a feature's mean square coordinate."""
+    weighting: Literal["distance", "inverse_distance", "uniform"] = "distance"
+    """ω. The paper's grows with distance."""
+    samples_per_class: Positive | None = None
+    """Features drawn from each Gaussian. Unset: half as many in all as there are images, 512 to 4,096 each."""
+
+
+class Finetune(Section):
+    """Training the classifier."""
+
+    epochs: Positive = 30
+    """Passes over the training set."""
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    """Images a step, over all ranks and accumulated passes."""
+    accumulation: Positive = 1
+    """Passes that a step is split into, to fit a device's memory."""
+    freeze_backbone: bool = False
+    """Train only the head, on the stored embeddings."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """SGD has momentum 0.9."""
+    backbone_lr: PositiveFloat | None = None
+    """Peak learning rate of the backbone. Unset: 0.1 from random weights, otherwise 0.01."""
+    head_lr: PositiveFloat = 0.1
+    """Peak learning rate of the head."""
+    weight_decay: NonNegativeFloat = 5e-4
+    """L2 penalty on weight matrices and kernels."""
+    milestones: tuple[Positive, ...] = ()
+    """Epochs at which the rates fall tenfold. Empty: a cosine schedule."""
+    crop: Literal["shift", "resized"] = "shift"
+    """Move the central crop by up to an eighth, or take a crop of random area and shape."""
+    mixup_alpha: PositiveFloat = 1.0
+    """Blends are drawn from Beta(a, a)."""
+    beta: NonNegativeFloat = 0.5
+    """β: weight of the squared distance between a feature and its stored value."""
+    sampled_weight: NonNegativeFloat = 1.0
+    """Factor on the loss of the sampled features."""
+    zero_stage: Annotated[int, Field(ge=0, le=2)] = 0
+    """DeepSpeed's ZeRO stage."""
+    deepspeed_config: Location | None = None
+    """A DeepSpeed JSON file, merged over the generated one."""
+
+
+class Checkpoint(Section):
+    """Saving work in progress. A stop signal always saves."""
+
+    every_steps: Positive = 1000
+    """Steps between checkpoints."""
+
+
+class Runtime(Section):
+    """Devices and ranks."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes CUDA when it is there."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the backbone's arithmetic. `auto` takes bf16 where the hardware has it."""
+    compile: bool = False
+    """Train the backbone through `torch.compile`."""
+    deterministic: bool = False
+    """On CUDA, use only kernels that repeat bit for bit. The CPU's always do."""
+    timeout_seconds: PositiveFloat = 300
+    """How long a rank waits for a silent peer before it ends."""
+
+
+class Tracking(Section):
+    """MLflow. Metrics are always written to the run's folder too."""
+
+    enabled: bool = True
+    """Send the run to MLflow."""
+    uri: str | None = None
+    """The store. Unset: `MLFLOW_TRACKING_URI`, or else `mlflow.db` beside the run's folder."""
+    experiment: str = "rcal"
+    """The MLflow experiment's name."""
+    every_steps: Positive = 50
+    """Steps between logged training metrics."""
+
+
+class Config(Section):
+    """A run."""
+
+    out: Location = Field(Path("runs/rcal"), validate_default=True)
+    """The run's folder. All ranks must see it."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Fixes the weights' start, the order and every augmentation."""
+    recipe: Recipe = "rcal+"
+    """`erm` is plain cross-entropy, `rcal` is the paper, and `rcal+` is ours."""
+    parts: Parts = Parts()
+    data: Data
+    model: Model = Model()
+    pretrain: Pretrain = Pretrain()
+    calibrate: Calibrate = Calibrate()
+    finetune: Finetune = Finetune()
+    checkpoint: Checkpoint = Checkpoint()
+    runtime: Runtime = Runtime()
+    tracking: Tracking = Tracking()
+
+    @property
+    def starts_from_scratch(self) -> bool:
+        """Whether the backbone is still random when fine-tuning begins."""
+        return not (self.uses("contrastive") or self.model.pretrained or self.model.weights)
+
+    def uses(self, part: Part) -> bool:
+        """Whether a part of the method takes effect in this run."""
+        if part == "contrastive" and not (self.pretrain.epochs or self.pretrain.reuse):
+            return False
+        if part == "beta_term" and self.finetune.freeze_backbone:
+            return False
+        switch: bool | None = getattr(self.parts, part)
+        return part in RECIPES[self.recipe] if switch is None else switch

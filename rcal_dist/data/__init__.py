@@ -1,0 +1,1 @@
+"""Datasets: making them, and reading them in a reproducible order."""

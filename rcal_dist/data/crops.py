@@ -1,0 +1,72 @@
+"""Where a view lies in its image, and cutting it out: an image at a time, or a batch on the device."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+TRIES = 10
+NUM_DRAWS = 2 * TRIES + 3
+MAX_ASPECT = 4 / 3
+MAX_SHIFT = 1 / 8
+
+Boxes = NDArray[np.int64]  # [..., 4]: top, left, height, width.
+Sizes = NDArray[np.int64]  # [..., 2]: height, width.
+Draws = NDArray[np.float32]  # [..., NUM_DRAWS], uniform. The last one decides the flip.
+
+
+def central_boxes(sizes: Sizes, fraction: float) -> Boxes:
+    side = np.maximum(np.rint(sizes.min(-1, keepdims=True) * fraction), 1).astype(np.int64)
+    return np.concatenate([(sizes - side) // 2, side, side], -1)
+
+
+def shifted_boxes(sizes: Sizes, fraction: float, draws: Draws) -> Boxes:
+    """The central box, moved by whole pixels. It may reach beyond the image, as in CIFAR's pad and crop."""
+    boxes = central_boxes(sizes, fraction)
+    reach = (boxes[..., 2:] * MAX_SHIFT).astype(np.int64)
+    boxes[..., :2] += (draws[..., :2] * (2 * reach + 1)).astype(np.int64) - reach
+    return boxes
+
+
+def resized_boxes(sizes: Sizes, min_area: float, draws: Draws) -> Boxes:
+    """The distribution of torchvision's RandomResizedCrop: the first of ten tries that fits."""
+    area = sizes.prod(-1, keepdims=True) * (min_area + (1 - min_area) * draws[..., 2 : 2 + TRIES])
+    aspect = np.exp((2 * draws[..., 2 + TRIES : 2 + 2 * TRIES] - 1) * math.log(MAX_ASPECT))
+    tries = np.rint(np.sqrt(np.stack([area / aspect, area * aspect], -1))).astype(np.int64)
+    fits = ((tries > 0) & (tries <= sizes[..., None, :])).all(-1)
+    first = np.take_along_axis(tries, fits.argmax(-1)[..., None, None], -2)[..., 0, :]
+    largest = np.minimum(sizes, np.rint(sizes[..., ::-1] * MAX_ASPECT).astype(np.int64))
+    found = fits.any(-1, keepdims=True)
+    shape = np.where(found, first, largest)
+    corner = np.where(found, draws[..., :2] * (sizes - shape + 1), (sizes - shape) // 2)
+    return np.concatenate([np.minimum(corner.astype(np.int64), sizes - shape), shape], -1)
+
+
+def cut(image: NDArray[np.uint8], box: list[int], size: int, mode: str) -> Tensor:
+    """[H, W, 3] → [size, size, 3], in uint8 throughout. Beyond its edges the image is mirrored."""
+    top, left, height, width = box
+    margins = (max(-top, 0), max(top + height - image.shape[0], 0))
+    margins_across = (max(-left, 0), max(left + width - image.shape[1], 0))
+    patch = image[max(top, 0) : top + height, max(left, 0) : left + width]
+    if any(margins + margins_across):
+        patch = np.pad(patch, (margins, margins_across, (0, 0)), mode="symmetric")
+    pixels = torch.from_numpy(np.ascontiguousarray(patch))
+    if (height, width) == (size, size):
+        return pixels
+    return F.interpolate(pixels[None].permute(0, 3, 1, 2), size, mode=mode, antialias=True)[0].permute(
+        1, 2, 0
+    )
+
+
+def cut_batch(images: Tensor, boxes: Tensor, size: int) -> Tensor:
+    """[B, 3, H, W] floats and boxes [B, 4] → [B, 3, size, size], bilinear. For boxes no larger than `size`."""
+    steps = (torch.arange(size, device=images.device) + 0.5) / size
+    top, left, height, width = boxes.float()[:, :, None].unbind(1)
+    # As in `cut`, pixels outside the box take no part.
+    rows = (top + (steps * height).clamp(min=0.5).minimum(height - 0.5)) / images.shape[2]
+    columns = (left + (steps * width).clamp(min=0.5).minimum(width - 0.5)) / images.shape[3]
+    grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)
+    return F.grid_sample(images, 2 * grid - 1, padding_mode="reflection", align_corners=False)

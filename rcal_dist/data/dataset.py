@@ -1,0 +1,147 @@
+"""The dataset format: a manifest, and an index that locates and labels each image in tar shards."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+from numpy.typing import NDArray
+
+from rcal_dist import atomic
+from rcal_dist.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+UNKNOWN = -1
+
+INDEX = pa.schema(
+    {
+        "id": pa.int64(),
+        "shard": pa.int32(),
+        "offset": pa.int64(),
+        "size": pa.int32(),
+        "key": pa.string(),
+        "label": pa.int32(),
+        "truth": pa.int32(),
+        "hash": pa.uint64(),
+    }
+)
+SKIPPED = pa.schema({"key": pa.string(), "reason": pa.string()})
+
+content_hash = xxhash.xxh3_64_intdigest
+
+
+def fingerprint(value: Any) -> str:
+    """A short digest of anything that JSON can hold."""
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True, default=str).encode())
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location
+
+
+class Dataset:
+    """A dataset folder. A sample's id is its row in the index, which is sorted by shard and offset."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+            version = self.manifest["format_version"]
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            problem = "is not a dataset" if folder.exists() else "does not exist"
+            raise UserError(f"{folder} {problem}. Make a dataset with `rcal pack` or `rcal index`.") from None
+        if version > FORMAT_VERSION:
+            raise UserError(f"{folder} has dataset format {version}. Upgrade rcal to open it.")
+        self.classes: list[str] = self.manifest["classes"]
+        self.shards: list[str] = [
+            shard if is_remote(shard) else os.path.normpath(folder.resolve() / shard)
+            for shard in self.manifest["shards"]
+        ]
+        self._columns: dict[str, NDArray[Any]] = {}
+
+    def __len__(self) -> int:
+        return self.manifest["num_samples"]
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the images and their labels, but not the known truth."""
+        return self.manifest["fingerprint"]
+
+    @property
+    def images_fingerprint(self) -> str:
+        """Identifies the images alone, so that relabelling keeps pretraining and embeddings."""
+        return self.manifest["images_fingerprint"]
+
+    def column(self, name: str) -> NDArray[Any]:
+        """One numeric column, read a row group at a time so that it is in memory only once."""
+        if name not in self._columns:
+            values = np.empty(len(self), INDEX.field(name).type.to_pandas_dtype())
+            start = 0
+            for batch in self._index().iter_batches(columns=[name], use_threads=False):
+                values[start : start + len(batch)] = np.from_dlpack(batch[name])
+                start += len(batch)
+            self._columns[name] = values
+        return self._columns[name]
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        return self.column("label")
+
+    @cached_property
+    def class_counts(self) -> NDArray[np.int64]:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return self._index().read(columns)
+
+    def skipped(self) -> pa.Table:
+        return pq.read_table(self.folder / "skipped.parquet")
+
+    def _index(self) -> pq.ParquetFile:
+        try:
+            return pq.ParquetFile(self.folder / "index.parquet")
+        except (OSError, pa.ArrowInvalid) as error:
+            raise UserError(f"The index of {self.folder} cannot be read: {error}") from None
+
+
+def write_dataset(
+    folder: Path, samples: pa.Table, skipped: pa.Table, classes: list[str], shards: list[str], origin: str
+) -> Dataset:
+    """Number the samples and publish them. `origin` fingerprints the command that made the dataset."""
+    samples = samples.append_column("id", pa.array(np.arange(len(samples))))
+    samples = samples.select(INDEX.names).cast(INDEX)
+    for name, table in ("index", samples), ("skipped", skipped):
+        with atomic.replacing(folder / f"{name}.parquet") as temporary:
+            pq.write_table(table, temporary, row_group_size=65536, use_dictionary=False, compression="zstd")
+    digest = {name: content_hash(samples[name].to_numpy()) for name in ("shard", "hash", "label")}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "num_samples": len(samples),
+        "num_skipped": len(skipped),
+        "fingerprint": fingerprint([digest, classes]),
+        "images_fingerprint": fingerprint([digest["shard"], digest["hash"]]),
+        "origin": origin,
+        "classes": classes,
+        "shards": shards,
+    }
+    atomic.write_json(folder / MANIFEST, manifest)
+    return Dataset(folder)
+
+
+def already_made(folder: Path, origin: str) -> bool:
+    """Whether the same command has finished here. Refuses to write over anything else."""
+    if (folder / MANIFEST).exists():
+        if Dataset(folder).manifest["origin"] == origin:
+            return True
+        raise UserError(f"{folder} already holds another dataset. Choose a new folder, or delete that one.")
+    unfinished = (folder / ".parts").exists()
+    if folder.is_file() or (folder.exists() and not unfinished and any(folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder. Choose a new folder for the dataset.")
+    return False

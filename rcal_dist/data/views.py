@@ -1,0 +1,124 @@
+"""From ids to the images that a model sees. Workers decode and crop to uint8; the device does the rest."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rcal_dist.config.schema import Data
+from rcal_dist.console import Progress
+from rcal_dist.data import colour, crops, draws
+from rcal_dist.data.cache import ChunkCache
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.decode import decode
+from rcal_dist.data.reader import Reader
+from rcal_dist.errors import UserError
+
+MAX_RESIDENT_BYTES = 4 * 2**30
+
+Batch = dict[str, Tensor]
+Crop = Literal["shift", "resized"]
+
+
+def open_reader(dataset: Dataset, settings: Data) -> Reader:
+    return Reader(dataset, ChunkCache(settings.cache_dir, int(settings.cache_gb * 1e9)))
+
+
+def central_view(data: bytes, size: int, fraction: float) -> Tensor:
+    """An encoded image → [size, size, 3] uint8, as embedding, evaluation and prediction see it."""
+    image = np.array(decode(data, least_side=math.ceil(size / fraction)))
+    return crops.cut(
+        image, crops.central_boxes(np.array(image.shape[:2]), fraction).tolist(), size, "bicubic"
+    )
+
+
+def central_views(reader: Reader, ids: Sequence[int], settings: Data) -> Tensor:
+    return torch.stack(
+        [central_view(reader.read(i), settings.image_size, settings.crop_fraction) for i in ids]
+    )
+
+
+def as_floats(pixels: Tensor) -> Tensor:
+    """[B, S, S, 3] uint8 → [B, 3, S, S] in [0, 1], channels-last."""
+    return pixels.permute(0, 3, 1, 2).float().div_(255)
+
+
+class TrainingViews:
+    """Random views of a dataset's images: one of each, or MoCo's two with colour distortion."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        settings: Data,
+        seed: int,
+        device: torch.device,
+        crop: Crop,
+        min_area: float,
+        contrastive: bool = False,
+    ) -> None:
+        self.reader, self.settings, self.seed = reader, settings, seed
+        self.crop, self.min_area, self.contrastive = crop, min_area, contrastive
+        self.resident = self._decode_all().to(device) if settings.resident else None
+
+    def load(self, ids: NDArray[np.int64], epoch: int) -> Batch:
+        """The host's half. Every tensor is [B, views, ...], so that rows can be cut up and exchanged."""
+        size, num_views = self.settings.image_size, 2 if self.contrastive else 1
+        random = draws.uniform(self.seed, epoch, ids, (num_views, crops.NUM_DRAWS + colour.NUM_DRAWS))
+        for_crops, for_colour = np.split(random, [crops.NUM_DRAWS], axis=-1)
+        batch = {"flip": torch.from_numpy((for_crops[..., -1] < 0.5) & self.settings.flip)}
+        if self.contrastive:
+            parameters = colour.colour_parameters(torch.from_numpy(for_colour).flatten(0, 1), size)
+            batch["colour"] = parameters.view(len(ids), num_views, -1)
+        if self.resident is not None:
+            boxes = self._boxes(np.full((len(ids), 2), size), for_crops, fraction=1)
+            source = torch.from_numpy(ids)[:, None].repeat(1, num_views)
+            return batch | {"source": source, "box": torch.from_numpy(boxes)}
+
+        # The smallest crop still has the view's resolution.
+        kept = self.settings.crop_fraction if self.crop == "shift" else math.sqrt(self.min_area)
+        pixels = torch.empty((len(ids), num_views, size, size, 3), dtype=torch.uint8)
+        images = [np.array(decode(self.reader.read(i), math.ceil(size / kept))) for i in ids.tolist()]
+        boxes = self._boxes(np.array([i.shape[:2] for i in images]), for_crops, self.settings.crop_fraction)
+        for row, (image, its_boxes) in enumerate(zip(images, boxes.tolist(), strict=True)):
+            for view, box in enumerate(its_boxes):
+                pixels[row, view] = crops.cut(image, box, size, "bilinear" if self.contrastive else "bicubic")
+        return batch | {"pixels": pixels}
+
+    def select(self, batch: Batch, view: int = 0) -> Batch:
+        """One view's share of what `load` made."""
+        names = ("pixels", "source", "box", "flip", "colour")
+        return {name: batch[name][:, view] for name in names if name in batch}
+
+    def finish(self, view: Batch) -> Tensor:
+        """The device's half: what `select` gave → [B, 3, S, S] in [0, 1]."""
+        if self.resident is None:
+            images = view["pixels"].permute(0, 3, 1, 2).contiguous()
+        else:
+            whole = self.resident[view["source"]].permute(0, 3, 1, 2).float()
+            images = crops.cut_batch(whole, view["box"], self.settings.image_size)
+        images = torch.where(view["flip"][:, None, None, None], images.flip(3), images).float().div_(255)
+        return colour.distort(images, view["colour"]) if self.contrastive else images
+
+    def _boxes(self, sizes: crops.Sizes, random: crops.Draws, fraction: float) -> crops.Boxes:
+        sizes = np.broadcast_to(sizes[:, None], (*random.shape[:2], 2))
+        if self.crop == "shift":
+            return crops.shifted_boxes(sizes, fraction, random)
+        return crops.resized_boxes(sizes, self.min_area, random)
+
+    def _decode_all(self) -> Tensor:
+        count, size = len(self.reader.dataset), self.settings.image_size
+        if count * size * size * 3 > MAX_RESIDENT_BYTES:
+            raise UserError(
+                f"data.resident holds at most {MAX_RESIDENT_BYTES >> 30} GiB, and {count:,} images of "
+                f"{size} px need more. Set data.resident=false."
+            )
+        pixels = torch.empty((count, size, size, 3), dtype=torch.uint8)
+        with Progress("decode", count, "images") as progress:
+            for sample in range(count):
+                pixels[sample] = central_view(self.reader.read(sample), size, self.settings.crop_fraction)
+                progress.advance()
+        return pixels

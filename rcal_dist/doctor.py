@@ -1,0 +1,144 @@
+"""`rcal doctor`: try for real, on every rank, each thing that a job depends on."""
+
+import platform
+import socket
+from collections.abc import Callable
+from importlib import metadata
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from rcal_dist.config import Config
+from rcal_dist.config.schema import Finetune
+from rcal_dist.console import speaks
+from rcal_dist.errors import UserError, some_of
+from rcal_dist.pipeline.checks import ranks_without
+from rcal_dist.runtime import courier, tracking
+from rcal_dist.runtime.deepspeed_engine import DeepSpeedEngine
+from rcal_dist.runtime.optimizer import make_optimizer
+from rcal_dist.runtime.world import World, join
+
+NETWORK_REMEDY = (
+    "Let the nodes reach each other on all ports, and name the network interface in GLOO_SOCKET_IFNAME "
+    "and NCCL_SOCKET_IFNAME."
+)
+
+
+class Check(NamedTuple):
+    name: str
+    attempt: Callable[[Config, World], str]
+    remedy: str
+
+
+def examine(config: Config) -> bool:
+    """Print a line for each check, and say whether all passed."""
+    try:
+        with join(config.runtime) as world:
+            results = [_report(check, config, world) for check in CHECKS]
+    except (RuntimeError, UserError) as error:
+        print(f"FAIL  ranks: {error}\n      {NETWORK_REMEDY}")
+        return False
+    return all(results)
+
+
+def _report(check: Check, config: Config, world: World) -> bool:
+    try:
+        outcome = True, check.attempt(config, world)
+    except Exception as error:  # Finding out what breaks is the purpose.
+        outcome = False, f"{socket.gethostname()}, rank {world.rank}: {error}"
+    outcomes = world.collect(outcome)
+    failures = [text for passed, text in outcomes if not passed]
+    if speaks():
+        print(
+            f"FAIL  {check.name}: {failures[0]}\n      {check.remedy}"
+            if failures
+            else f"ok    {check.name}: {outcome[1]}"
+        )
+    return not failures
+
+
+def _versions(config: Config, world: World) -> str:
+    names = ("torch", "deepspeed", "timm", "webdataset", "pillow")
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    own = ", ".join(
+        [f"Python {platform.python_version()}", *(f"{name} {installed.get(name)}" for name in names)]
+    )
+    if len(distinct := set(world.collect(own))) > 1:
+        raise UserError(f"the ranks differ: {some_of(sorted(distinct), 2)}")
+    if missing := [name for name in names if name not in installed]:
+        raise UserError(f"not installed: {some_of(missing)}")
+    return own
+
+
+def _device(config: Config, world: World) -> str:
+    with torch.autocast(world.device.type, torch.bfloat16, enabled=world.bf16):
+        torch.nn.Conv2d(3, 8, 3).to(world.device)(torch.ones(2, 3, 8, 8, device=world.device)).sum().item()
+    on_gpu = world.device.type == "cuda"
+    name = torch.cuda.get_device_name(world.device) if on_gpu else f"CPU, {torch.get_num_threads()} threads"
+    return f"{name}, {'bf16' if world.bf16 else 'fp32'}"
+
+
+def _collective(config: Config, world: World) -> str:
+    number = torch.tensor([float(world.rank)], device=world.device)
+    torch.distributed.all_reduce(number)
+    if number.item() != sum(range(world.size)):
+        raise UserError(f"the ranks' numbers add up to {number.item()}")
+    hosts = set(world.collect(socket.gethostname()))
+    return f"{world.size} ranks on {len(hosts)} hosts, over {torch.distributed.get_backend()}"
+
+
+def _faiss(config: Config, world: World) -> str:
+    from rcal_dist.method.neighbors import has_gpu_search, nearest_neighbors
+
+    squares = np.arange(64, dtype=np.float32)[:, None] ** 2  # Each is nearest to the one before.
+    if (nearest_neighbors(squares, 1, True, world.device.index)[1][1:, 0] != np.arange(63)).any():
+        raise UserError("a search found the wrong neighbours")
+    if world.device.type == "cuda" and not has_gpu_search():
+        raise UserError("it has no GPU support, so searches run on the CPU")
+    return f"searches on the {'GPU' if world.device.type == 'cuda' else 'CPU'}"
+
+
+class _Descent(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(8))
+
+    def forward(self, batch: object, step: int) -> dict[str, torch.Tensor]:
+        return {"loss": self.weight.sum()}
+
+
+def _deepspeed(config: Config, world: World) -> str:
+    task = _Descent().to(world.device)
+    settings = Finetune(batch_size=2 * world.size, zero_stage=config.finetune.zero_stage)
+    DeepSpeedEngine(task, make_optimizer("sgd", [(task, 1)], 0), world, settings).step({}, 0, 1)
+    if not (task.weight == -1).all():
+        raise UserError("a step gave the wrong weights")
+    return f"takes a step at ZeRO stage {settings.zero_stage}"
+
+
+def _run_folder(config: Config, world: World) -> str:
+    if blind := ranks_without(config.out, world):
+        raise UserError(f"ranks {some_of(blind)} do not see {config.out}")
+    return f"all ranks see {config.out}"
+
+
+def _tracking(config: Config, world: World) -> str:
+    if not config.tracking.enabled:
+        return "switched off"
+    if world.leads:
+        courier.connect(tracking.store_uri(config)).search_experiments(max_results=1)
+    return f"{tracking.store_uri(config).rpartition('@')[2]} answers"
+
+
+CHECKS = [
+    Check("versions", _versions, "Install rcal in one environment, and use it on every node."),
+    Check("device", _device, "Install the torch build that suits the driver, or set runtime.device=cpu."),
+    Check("collective", _collective, NETWORK_REMEDY),
+    Check("FAISS", _faiss, "Uninstall faiss-cpu and faiss-gpu, then install one: faiss-gpu on Linux x86-64."),
+    Check("DeepSpeed", _deepspeed, "Reinstall it for this torch; `ds_report` shows what it lacks."),
+    Check("run folder", _run_folder, "Set `out` to a writable folder on a file system that all nodes share."),
+    Check(
+        "tracking", _tracking, "Start the server, correct MLFLOW_TRACKING_URI, or set tracking.enabled=false."
+    ),
+]

@@ -1,0 +1,25 @@
+"""The ways a command ends without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the user's settings or data. The message says what to change."""
+
+
+class Stopped(Exception):
+    """The job was asked to stop and has saved its work."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence offering the choice nearest to a misspelt word, or nothing."""
+    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def some_of(names: Iterable[object], most: int = 8) -> str:
+    """A list short enough for an error message."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

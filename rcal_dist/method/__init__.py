@@ -1,0 +1,1 @@
+"""The mathematics. Arrays in, arrays out: no files, no ranks, no settings."""

@@ -1,0 +1,68 @@
+"""Nearest neighbours within one set of vectors, with FAISS."""
+
+import math
+from typing import Any
+
+import faiss
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+GPU_MAX_NEIGHBORS = 2048
+LARGEST_FLAT_SEARCH = 8192
+SPARE_CANDIDATES = 8
+PROBES = 16
+BLOCK_ELEMENTS = 2**21
+
+
+def has_gpu_search() -> bool:
+    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+
+
+def nearest_neighbors(
+    vectors: NDArray[np.floating], k: int, exact: bool, gpu: int | None = None
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """[N, D] → Euclidean distances and ids [N, k] of each row's k < N nearest other rows, nearest first."""
+    wanted = min(k + 1 + SPARE_CANDIDATES, len(vectors))
+    if gpu is not None and wanted > GPU_MAX_NEIGHBORS:
+        most = GPU_MAX_NEIGHBORS - 1 - SPARE_CANDIDATES
+        raise ValueError(
+            f"FAISS finds {GPU_MAX_NEIGHBORS:,} neighbours on a GPU: ask for {most:,}, not {k:,}."
+        )
+    # ‖x‖² + ‖y‖² − 2x·y loses digits far from the origin, so search around the mean.
+    centred = np.subtract(vectors, vectors.mean(0, dtype=np.float64), out=np.empty(vectors.shape, np.float32))
+    if gpu is not None and has_gpu_search():
+        candidates = faiss.knn_gpu(faiss.StandardGpuResources(), centred, centred, wanted, device=gpu)[1]
+    elif exact or len(vectors) <= LARGEST_FLAT_SEARCH:
+        candidates = faiss.knn(centred, centred, wanted)[1]
+    else:
+        candidates = _search_cells(centred, wanted)
+    return _measure(vectors, candidates, k)
+
+
+def _search_cells(vectors: NDArray[np.float32], k: int) -> NDArray[np.int64]:
+    index: Any = faiss.index_factory(vectors.shape[1], f"IVF{round(math.sqrt(len(vectors)))},Flat")
+    index.train(vectors)
+    index.add(vectors)
+    index.nprobe = PROBES
+    ids = index.search(vectors, k)[1]
+    if (short := (ids < 0).any(1)).any():
+        ids[short] = faiss.knn(vectors[short], vectors, k)[1]
+    return ids
+
+
+def _measure(
+    vectors: NDArray[np.floating], candidates: NDArray[np.int64], k: int
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Keep the k best candidates by their true distance, which is never negative."""
+    points = torch.from_numpy(np.require(vectors, np.promote_types(vectors.dtype, np.float32), "CW"))
+    distances = np.empty(candidates.shape)
+    block = max(BLOCK_ELEMENTS // (candidates.shape[1] * vectors.shape[1]), 1)
+    for start in range(0, len(points), block):
+        rows = slice(start, start + block)
+        differences = points[torch.from_numpy(candidates[rows])].sub_(points[rows, None])
+        distances[rows] = torch.linalg.vector_norm(differences, dim=2)
+    # Among equal rows, a row itself need not come first.
+    distances[(candidates == np.arange(len(points))[:, None]) | (candidates < 0)] = np.inf
+    best = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, best, 1), np.take_along_axis(candidates, best, 1)

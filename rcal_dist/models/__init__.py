@@ -1,0 +1,1 @@
+"""Backbones, the classifier, and their files."""

@@ -1,0 +1,1 @@
+"""Run the stages in order: skip what is done, resume what is not, and redo what a change has outdated."""

@@ -1,0 +1,76 @@
+"""Mistakes that can be found before any training."""
+
+import uuid
+from pathlib import Path
+
+from rcal_dist.config import Config
+from rcal_dist.console import warn
+from rcal_dist.data.dataset import Dataset, is_remote
+from rcal_dist.data.inspect import count_shared
+from rcal_dist.errors import UserError, some_of
+from rcal_dist.pipeline.folders import read_record
+from rcal_dist.runtime.deepspeed_engine import check_user_config
+from rcal_dist.runtime.world import World
+from rcal_dist.stages.evaluate import labels_by_name
+
+
+def check_settings(config: Config, train: Dataset, test: Dataset | None, world: World) -> None:
+    if config.uses("contrastive") and config.pretrain.reuse:
+        _check_reuse(config.pretrain.reuse, config.model.name)
+    elif config.uses("contrastive"):
+        _check_batch("pretrain", config.pretrain.batch_size, len(train), world.size)
+        if config.pretrain.batch_size < 2 * max(config.pretrain.bn_groups, world.size):
+            raise UserError("pretrain.batch_size must give each rank and each BatchNorm group two images.")
+    _check_batch("finetune", config.finetune.batch_size, len(train), world.size, config.finetune.accumulation)
+    check_user_config(config.finetune, world.device)
+    if config.model.weights and not config.model.weights.is_file():
+        raise UserError(f"model.weights: {config.model.weights} does not exist.")
+    if config.finetune.freeze_backbone and config.starts_from_scratch:
+        warn("The backbone is frozen at random weights. Set model.pretrained=true or model.weights.")
+    if test:
+        labels_by_name(test, train.classes)
+    if world.leads:
+        for dataset in filter(None, (train, test)):
+            if missing := [url for url in dataset.shards if not is_remote(url) and not Path(url).is_file()]:
+                raise UserError(f"Shards of {dataset.folder} are missing: {some_of(missing, 3)}.")
+        if test and (shared := count_shared(train, test)):
+            warn(f"{shared:,} of the {len(test):,} test images are also in the training set.")
+
+
+def ranks_without(folder: Path, world: World) -> list[int]:
+    """The ranks that do not see a file that rank 0 puts in the folder."""
+
+    def put() -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        token = folder / f".{uuid.uuid4().hex}.tmp"
+        token.touch()
+        return token
+
+    token = world.on_leader(put)
+    seen = world.collect(token.exists())
+    world.on_leader(token.unlink)
+    return [rank for rank, sees in enumerate(seen) if not sees]
+
+
+def _check_batch(stage: str, size: int, images: int, ranks: int, passes: int = 1) -> None:
+    if size > images:
+        raise UserError(f"{stage}.batch_size={size} is more than the {images:,} training images. Lower it.")
+    if size % (ranks * passes):
+        among = f"{ranks} ranks" + (f" × {passes} accumulated passes" if passes > 1 else "")
+        raise UserError(
+            f"{stage}.batch_size={size} does not divide among {among}. Use a multiple of {ranks * passes}."
+        )
+    if size < 2 * ranks * passes:
+        raise UserError(
+            f"{stage}.batch_size={size} leaves a rank one image a pass. BatchNorm and mixup need two."
+        )
+
+
+def _check_reuse(run: Path, model: str) -> None:
+    record = read_record(run / "pretrain")
+    if record is None:
+        raise UserError(f"pretrain.reuse: {run} has no finished pretraining.")
+    if record.inputs["model"] != model:
+        raise UserError(
+            f"pretrain.reuse: {run} pretrained {record.inputs['model']}, but model.name is {model}."
+        )

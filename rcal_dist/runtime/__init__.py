@@ -1,0 +1,1 @@
+"""Ranks, the training loop, its engines, checkpoints, signals and tracking."""

@@ -1,0 +1,48 @@
+"""The run's record on disk. Training only ever appends to it; the courier carries it to MLflow."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+METRICS_FILE = "metrics.jsonl"
+EVENTS_FILE = "tracking/events.jsonl"
+
+
+class Journal:
+    def __init__(self, folder: Path, writes: bool) -> None:
+        self.folder, self.writes = folder, writes
+
+    def open(self) -> None:
+        """Call it once the folder is this job's."""
+        for path in self.folder / METRICS_FILE, self.folder / EVENTS_FILE:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)  # A killed job can leave half a line.
+
+    def log(self, stage: str, step: int, metrics: Mapping[str, float | None]) -> None:
+        known = {name: value for name, value in metrics.items() if value is not None}
+        self._append(METRICS_FILE, {"stage": stage, "step": step, "time": round(time.time(), 3), **known})
+
+    def event(self, **content: Any) -> None:
+        """`settings`, an `artifact` by its path in the run's folder, or the run's `status`."""
+        self._append(EVENTS_FILE, content)
+
+    def _append(self, name: str, record: Mapping[str, Any]) -> None:
+        if self.writes:
+            with (self.folder / name).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+
+
+def read_records(path: Path, offset: int = 0) -> list[tuple[dict[str, Any], int]]:
+    """The whole lines from a byte offset on, each with the offset that follows it."""
+    records = []
+    with path.open("rb") as file:
+        file.seek(offset)
+        for line in file:
+            if line.endswith(b"\n"):
+                offset += len(line)
+                records.append((json.loads(line), offset))
+    return records

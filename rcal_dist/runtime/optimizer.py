@@ -1,0 +1,37 @@
+"""Optimizers and their schedules."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+import torch
+from torch import nn
+
+WARM_UP_SHARE = 0.03
+
+Schedule = Callable[[int], float]
+
+
+def make_optimizer(
+    kind: Literal["sgd", "adam"], rates: Iterable[tuple[nn.Module, float]], weight_decay: float
+) -> torch.optim.Optimizer:
+    """A peak learning rate for each module. Biases and normalisation weights do not decay."""
+    groups = [
+        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": weight_decay if decays else 0}
+        for module, rate in rates
+        for decays in (True, False)
+        if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
+    ]
+    return torch.optim.SGD(groups, momentum=0.9) if kind == "sgd" else torch.optim.Adam(groups)
+
+
+def schedule(steps: int, milestones: Sequence[int] = ()) -> Schedule:
+    """Step → share of the peak rate: a short warm-up, then a cosine, or tenfold falls at the given steps."""
+
+    def share(step: int) -> float:
+        warm = min((step + 1) / max(WARM_UP_SHARE * steps, 1), 1)
+        if milestones:
+            return warm * 0.1 ** sum(step >= milestone for milestone in milestones)
+        return warm * (1 + math.cos(math.pi * step / steps)) / 2
+
+    return share

@@ -1,0 +1,76 @@
+"""Score the saved model on the test set, each image once."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rcal_dist import atomic
+from rcal_dist.console import Progress
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.views import open_reader
+from rcal_dist.errors import UserError, some_of
+from rcal_dist.method import metrics
+from rcal_dist.models.classifier import MODEL_FILE, Classifier
+from rcal_dist.stages.job import Job, in_batches
+
+METRICS_FILE = "metrics.json"
+
+
+def inputs(job: Job) -> dict[str, Any]:
+    return {"test": job.test and job.test.fingerprint}
+
+
+def run(job: Job, folder: Path) -> None:
+    assert job.test
+    result = evaluate(job, job.test)
+    job.journal.log("evaluate", 0, {name: value for name, value in result.items() if name != "per_class"})
+    job.world.on_leader(lambda: atomic.write_json(folder / METRICS_FILE, result))
+
+
+def evaluate(job: Job, test: Dataset) -> dict[str, Any]:
+    world, classes, train_counts = job.world, job.train.classes, job.train.class_counts
+    model = job.place(Classifier.load(job.folder("finetune") / MODEL_FILE))
+    labels = torch.from_numpy(labels_by_name(test, classes))
+    batches = in_batches(range(len(test)), job.inference_batch)[world.rank :: world.size]
+    tallies = torch.zeros(3, len(classes), dtype=torch.int64, device=world.device)
+    with (
+        job.outputs(model, open_reader(test, job.config.data), batches) as outputs,
+        Progress("evaluate", sum(map(len, batches)), "img", per_count=world.size) as progress,
+    ):
+        for ids, logits in zip(batches, outputs, strict=True):
+            tallies += metrics.tally(logits, world.upload(labels[list(ids)]))
+            progress.advance(len(ids))
+    totals = world.total(tallies).numpy()
+    per_class = {
+        name: {
+            "train_samples": trained,
+            "test_samples": tested,
+            "top1": 100 * hits / tested if tested else None,
+        }
+        for name, trained, (tested, hits, _) in zip(
+            classes, train_counts.tolist(), totals.T.tolist(), strict=True
+        )
+    }
+    return metrics.scores(totals, train_counts) | {
+        "num_samples": int(totals[0].sum()),
+        "per_class": per_class,
+    }
+
+
+def labels_by_name(test: Dataset, classes: list[str]) -> NDArray[np.int64]:
+    """The test labels in the model's numbering."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    unknown = [
+        name
+        for name, count in zip(test.classes, test.class_counts, strict=True)
+        if count and name not in numbers
+    ]
+    if unknown:
+        raise UserError(
+            f"The test set {test.folder} has classes that the training set lacks: {some_of(unknown)}. "
+            "Pack it with --classes TRAINING_DATASET, and with --drop-unlisted to leave them out."
+        )
+    return np.array([numbers.get(name, -1) for name in test.classes])[test.labels]

@@ -1,0 +1,102 @@
+"""What every stage is given."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rcal_dist.config import Config
+from rcal_dist.data.dataset import Dataset, content_hash
+from rcal_dist.data.reader import Reader
+from rcal_dist.data.views import as_floats, central_views, open_reader
+from rcal_dist.models.encoder import Encoder
+from rcal_dist.runtime.journal import Journal
+from rcal_dist.runtime.prefetch import prefetch
+from rcal_dist.runtime.world import World
+
+BACKBONE_FILE = "backbone.safetensors"
+INFERENCE_PIXELS = {"cpu": 2**18, "cuda": 2**23}
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+@dataclass
+class Job:
+    config: Config
+    world: World
+    journal: Journal
+    train: Dataset
+    test: Dataset | None
+
+    @cached_property
+    def reader(self) -> Reader:
+        return open_reader(self.train, self.config.data)
+
+    @property
+    def inference_batch(self) -> int:
+        """Images a forward pass: what fits the CPU's cache, or fills a GPU."""
+        return max(INFERENCE_PIXELS[self.world.device.type] // self.config.data.image_size**2, 8)
+
+    def folder(self, stage: str) -> Path:
+        """Where a finished stage's results are."""
+        if stage == "pretrain" and self.config.pretrain.reuse:
+            return self.config.pretrain.reuse / stage
+        return self.config.out / stage
+
+    def initial_encoder(self) -> Encoder:
+        """Before any training here: random by the seed, from the hub, or from the user's file."""
+        model = self.config.model
+        torch.manual_seed(self.config.seed)
+        encoder = Encoder(model.name, self.config.data.image_size, model.pretrained and not model.weights)
+        if model.weights:
+            encoder.load_backbone(model.weights)
+        return encoder
+
+    def pretrained_encoder(self) -> Encoder:
+        """After MoCo, if the run has it."""
+        encoder = self.initial_encoder()
+        if self.config.uses("contrastive"):
+            encoder.load_backbone(self.folder("pretrain") / BACKBONE_FILE)
+        return encoder
+
+    def place(self, module: Module) -> Module:
+        """On this rank's device, and in the run's precision."""
+        for inner in module.modules():
+            if isinstance(inner, Encoder):
+                inner.bf16 = self.world.bf16
+        return module.to(self.world.device)
+
+    @contextmanager
+    def outputs(
+        self, model: Callable[[Tensor], Tensor], reader: Reader, batches: Sequence[Sequence[int]]
+    ) -> Iterator[Iterator[Tensor]]:
+        """The model's output for the central view of each batch of ids."""
+        data = self.config.data
+        with (
+            prefetch(
+                lambda ids: {"pixels": central_views(reader, ids, data)}, batches, self.world, data.workers
+            ) as loaded,
+            torch.no_grad(),
+        ):
+            yield (model(as_floats(batch["pixels"])) for batch in loaded)
+
+    @cached_property
+    def encoder_inputs(self) -> dict[str, Any]:
+        """What the features of the training images depend on, apart from training."""
+        model, data = self.config.model, self.config.data
+        return {
+            "images": self.train.images_fingerprint,
+            "model": model.name,
+            "weights": content_hash(model.weights.read_bytes()) if model.weights else model.pretrained,
+            "seed": self.config.seed,
+            **data.model_dump(include={"image_size", "crop_fraction"}),
+        }
+
+
+def in_batches(ids: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]

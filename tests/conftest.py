@@ -1,0 +1,54 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # Ranks share the cores, and results repeat bit for bit.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+import pytest
+from hypothesis import settings
+
+from tests.support.commands import rcal
+from tests.support.images import write_class_folders
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def datasets(tmp_path_factory):
+    """101 training images in shards of 50, 50 and 1, and 101 test images, under a path with a space."""
+    root = tmp_path_factory.mktemp("some data")
+    for name, counts, seed in ("train", (60, 25, 11, 5), 0), ("test", (26, 25, 25, 25), 1):
+        write_class_folders(root / f"{name} images", counts, seed)
+        assert rcal("pack", root / f"{name} images", root / name, "--shard-size=50").code == 0
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny(datasets):
+    """Settings for a pipeline that takes a second or two: 8 steps an epoch."""
+    return [
+        f"data.train={datasets / 'train'}",
+        f"data.test={datasets / 'test'}",
+        "data.image_size=16",
+        "data.workers=0",
+        "model.name=convnet6",
+        "pretrain.epochs=2",
+        "pretrain.batch_size=12",
+        "finetune.epochs=3",
+        "finetune.batch_size=12",
+        "calibrate.samples_per_class=64",
+        "runtime.device=cpu",
+        "runtime.precision=fp32",
+        "tracking.enabled=false",
+        "tracking.every_steps=1",
+    ]
+
+
+@pytest.fixture(scope="session")
+def finished_run(tiny, tmp_path_factory):
+    """Copy it before changing it."""
+    out = tmp_path_factory.mktemp("runs") / "finished"
+    result = rcal("run", *tiny, f"out={out}")
+    assert result.code == 0, result.output
+    return out

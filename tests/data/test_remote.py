@@ -1,0 +1,85 @@
+import os
+
+import fsspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from rcal_dist.data import order, remote
+from rcal_dist.data.cache import ChunkCache
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.reader import Reader
+from rcal_dist.errors import UserError
+from tests.support.commands import Ranks, command_line, refused, succeeds
+from tests.support.datasets import contents
+from tests.support.images import labelled_members, picture, write_tar
+from tests.support.runs import model_bytes
+from tests.support.servers import file_server
+
+EXPECTED = [(f"{n:05d}.png", str(n % 2), picture(n)) for n in range(58)]
+
+
+@pytest.fixture
+def shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "PAUSES", (0,) * len(remote.PAUSES))
+    for shard, numbers in enumerate([range(50), range(50, 57), range(57, 58)]):
+        write_tar(tmp_path / f"shards/{shard}.tar", labelled_members(numbers))
+    return tmp_path / "shards"
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("pattern", ["{0..2}.tar", "*.tar", ""])
+def test_dropped_connections_lose_and_double_nothing(tmp_path, shards, monkeypatch, ranges, pattern):
+    monkeypatch.setattr(order, "LEAST_CHUNKS", 8)
+    with file_server(shards, ranges, drop_every=2) as server:
+        succeeds("index", f"{server.url}/{pattern}", tmp_path / "set", "--workers=1")
+        assert contents(tmp_path / "set") == EXPECTED
+
+
+def test_a_dead_server_is_named(tmp_path, shards):
+    with file_server(shards) as server:
+        assert "3.tar after 6 tries" in refused("index", f"{server.url}/{{0..3}}.tar", tmp_path / "set")
+        succeeds("index", f"{server.url}/{{0..2}}.tar", tmp_path / "set")
+    with pytest.raises(UserError, match=r"0\.tar after 6 tries"):
+        contents(tmp_path / "set")
+
+
+def test_s3(tmp_path, shards, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+            monkeypatch.setenv(name, "testing")
+        store = fsspec.filesystem("s3")
+        store.mkdir("photos")
+        store.put(f"{shards}/", "photos/train/", recursive=True)
+        succeeds("index", "s3://photos/train", tmp_path / "set")
+        assert contents(tmp_path / "set") == EXPECTED
+    finally:
+        server.stop()
+
+
+def test_the_cache_stays_within_its_size_and_heals(tmp_path, shards):
+    with file_server(shards) as server:
+        succeeds("index", f"{server.url}/", tmp_path / "set")
+        reader = Reader(Dataset(tmp_path / "set"), ChunkCache(tmp_path / "cache", 10_000))
+        for sample in range(58):
+            assert reader.read(sample) == picture(sample)
+            assert 0 < sum(path.stat().st_size for path in (tmp_path / "cache").glob("*.chunk")) <= 10_000
+        for path in (tmp_path / "cache").glob("*.chunk"):
+            os.truncate(path, 10)
+        assert reader.read(57) == picture(57)
+
+
+def test_uneven_shards_on_two_ranks_with_workers_are_fetched_once(tmp_path, shards, tiny):
+    settings = *tiny, "data.test=", "data.workers=2", f"data.cache_dir={tmp_path / 'cache'}", "recipe=erm"
+    succeeds("index", shards, tmp_path / "local")
+    with file_server(shards) as server:
+        succeeds("index", f"{server.url}/", tmp_path / "remote")
+        server.sent = 0
+        for name in "local", "remote":
+            paths = f"data.train={tmp_path / name}", f"out={tmp_path / f'{name} run'}"
+            Ranks(2, command_line, "run", *settings, *paths).succeed()
+        assert 0 < server.sent <= sum(len(data) for *_, data in EXPECTED)
+    assert model_bytes(tmp_path / "remote run") == model_bytes(tmp_path / "local run")

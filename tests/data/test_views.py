@@ -1,0 +1,68 @@
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy.stats import ks_2samp
+from torchvision.transforms import v2
+
+from rcal_dist.config.schema import Data
+from rcal_dist.data import colour, crops
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.views import TrainingViews, central_view, open_reader
+from tests.support.commands import succeeds
+from tests.support.images import picture, write_file
+
+
+@pytest.mark.parametrize("size", [(256, 400), (32, 32), (20, 400)])
+def test_crops_have_torchvisions_distribution(size):
+    torch.manual_seed(0)
+    image = torch.empty(3, *size)
+    expected = np.array([v2.RandomResizedCrop.get_params(image, (0.2, 1), (3 / 4, 4 / 3)) for _ in range(3000)])
+    random = np.random.default_rng(0).random((3000, crops.NUM_DRAWS), np.float32)
+    found = crops.resized_boxes(np.full((3000, 2), size), 0.2, random)
+    assert max(ks_2samp(found[:, side], expected[:, side]).statistic for side in range(4)) < 0.04
+
+
+def test_colours_have_torchvisions_distribution():
+    torch.manual_seed(0)
+    image = v2.functional.to_image(Image.open(io.BytesIO(picture(1, (150, 110, 80), (16, 16))))) / 255
+    peer = v2.Compose([v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8), v2.RandomGrayscale(0.2)])
+    expected = torch.stack([peer(image) for _ in range(2000)])
+    found = colour.distort(image.expand(2000, -1, -1, -1), colour.colour_parameters(torch.rand(2000, 8), 16))
+
+    def quantiles(images):
+        chroma = (images.amax(1) - images.amin(1)).mean((1, 2))
+        measures = torch.column_stack([images.mean((2, 3)), images.mean(1).std((1, 2)), chroma])
+        return measures.quantile(torch.tensor([0.05, 0.3, 0.5, 0.7, 0.95]), 0)
+
+    torch.testing.assert_close(quantiles(found), quantiles(expected), atol=0.03, rtol=0)
+
+
+def test_blur_equals_torchvisions():
+    torch.manual_seed(0)
+    images, sigmas = torch.rand(4, 3, 224, 224), [0, 0.1, 1.0, 2.0]
+    unchanged = torch.cat([torch.eye(3).flatten(), torch.zeros(1)]).expand(4, -1)
+    found = colour.distort(images, torch.column_stack([unchanged, torch.tensor(sigmas)]))
+    expected = [v2.functional.gaussian_blur(x, 23, s) if s else x for x, s in zip(images, sigmas, strict=True)]
+    torch.testing.assert_close(found, torch.stack(expected), atol=2 / 255, rtol=0)
+
+
+def test_central_view_equals_pillows():
+    data = picture(0, size=(120, 80))
+    expected = Image.open(io.BytesIO(data)).crop((30, 10, 90, 70)).resize((32, 32), Image.Resampling.BICUBIC)
+    assert np.abs(central_view(data, 32, 0.75).numpy() - np.asarray(expected, int)).max() <= 1
+
+
+@pytest.mark.parametrize("crop", ["shift", "resized"])
+def test_resident_views_equal_those_from_shards(tmp_path, crop):
+    for number in range(16):
+        write_file(tmp_path / "images" / "a" / f"{number}.png", picture(number, size=(32, 32)))
+    succeeds("pack", tmp_path / "images", tmp_path / "set")
+    results = []
+    for resident in False, True:
+        data = Data(train=tmp_path / "set", image_size=32, resident=resident)
+        views = TrainingViews(open_reader(Dataset(data.train), data), data, 0, torch.device("cpu"), crop, 0.2, True)
+        results.append(views.finish(views.select(views.load(np.arange(16), epoch=3), 1)))
+    torch.testing.assert_close(*results, atol=4 / 255, rtol=0)

@@ -1,0 +1,123 @@
+"""What is skipped, redone, kept and refused."""
+
+import shutil
+
+import pytest
+
+import rcal_dist
+from rcal_dist.config.load import PRESETS
+from tests.support import layouts
+from tests.support.commands import refused, succeeds
+from tests.support.images import write_class_folders, write_file
+from tests.support.runs import logged, model_bytes, scores
+
+STAGES = ("pretrain", "embed", "calibrate", "finetune", "evaluate")
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+def redone(*arguments):
+    output = succeeds("run", *arguments).output
+    return [stage for stage in STAGES if f"{stage}: up to date" not in output]
+
+
+def test_a_change_redoes_only_what_depends_on_it(run, tiny):
+    settings = *tiny, f"out={run}"
+    original = model_bytes(run)
+    assert redone(run / "config.yaml", f"out={run}") == []
+    assert redone(*settings, "data.workers=1", "checkpoint.every_steps=3", "finetune.zero_stage=1") == []
+    assert redone(*settings, "calibrate.gamma=0.5") == ["calibrate", "finetune", "evaluate"]
+    assert model_bytes(run) != original
+    assert redone(*settings) == ["calibrate", "evaluate"], "the first fine-tuning was kept"
+    assert model_bytes(run) == original
+
+
+def test_new_labels_keep_pretraining_and_embeddings(run, tiny, datasets, tmp_path):
+    succeeds("derive", datasets / "train", tmp_path / "noisy", "--noise=0.2")
+    assert redone(*tiny, f"out={run}", f"data.train={tmp_path / 'noisy'}") == ["calibrate", "finetune", "evaluate"]
+
+
+def test_runs_share_one_pretraining(finished_run, tiny, tmp_path):
+    succeeds("run", *tiny, f"pretrain.reuse={finished_run}", f"out={tmp_path}")
+    assert not logged(tmp_path, "pretrain")
+    assert model_bytes(tmp_path) == model_bytes(finished_run)
+
+
+def test_stage_commands_add_up_to_a_run(finished_run, tiny, tmp_path):
+    for flag, stage in zip(["--local_rank=0", "--local-rank=0"] * 3, STAGES, strict=False):
+        succeeds(flag, stage, *tiny, f"out={tmp_path}")
+        assert [name for name in STAGES if (tmp_path / name).exists()][-1] == stage
+    assert model_bytes(tmp_path) == model_bytes(finished_run)
+
+
+def test_the_python_api_returns_the_metrics(run, tiny):
+    assert rcal_dist.run(dict(setting.split("=") for setting in tiny) | {"out": run}) == scores(run)
+
+
+def test_without_a_test_set_there_is_no_score(run, tiny):
+    assert "no score" in succeeds("run", *tiny, "data.test=", f"out={run}").output
+    assert not (run / "evaluate").exists()
+
+
+def test_test_classes_are_matched_by_name(run, tiny, datasets, tmp_path):
+    whole = scores(run)["per_class"]
+    names = write_file(tmp_path / "classes.txt", "red\nblue\ngreen")
+    succeeds("pack", datasets / "test images", tmp_path / "test", "--classes", names, "--drop-unlisted")
+    succeeds("run", *tiny, f"out={run}", f"data.test={tmp_path / 'test'}")
+    assert scores(run)["per_class"] == whole | {"grey": {"train_samples": 5, "test_samples": 0, "top1": None}}
+    assert scores(run)["balanced_top1"] == pytest.approx(sum(whole[c]["top1"] for c in ("red", "blue", "green")) / 3)
+
+
+def test_test_images_in_the_training_set_are_counted(run, tiny, tmp_path):
+    succeeds("pack", write_class_folders(tmp_path / "images", (2, 1)), tmp_path / "test")
+    output = succeeds("run", *tiny, f"out={run}", f"data.test={tmp_path / 'test'}").output
+    assert "3 of the 3 test images are also in the training set" in output
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("finetune.epoch=1", "Did you mean finetune.epochs?"),
+        ("data.test=absent", "absent does not exist"),
+        ("model.weights=absent", "absent does not exist"),
+        ("model.name=resnet-18", "Did you mean resnet18?"),
+        ("finetune.batch_size=512", "more than the 101 training images"),
+        ("finetune.accumulation=5", "Use a multiple of 5"),
+        ("pretrain.reuse=absent", "no finished pretraining"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(tiny, tmp_path, setting, message):
+    assert message in refused("run", *tiny, setting, f"out={tmp_path / 'run'}")
+    assert not (tmp_path / "run").exists()
+
+
+PRESET_SOURCES = {
+    "cifar10": (lambda root: layouts.cifar(root, 10), []),
+    "cifar-cpu": (lambda root: layouts.cifar(root, 10), []),
+    "cifar100": (lambda root: layouts.cifar(root, 100), []),
+    "webvision": (layouts.webvision, []),
+    "webvision50": (layouts.webvision, ["--subset=50"]),
+    "clothing1m": (layouts.clothing1m, []),
+    "quickstart": (layouts.clothing1m, []),
+}
+
+
+@pytest.mark.parametrize("preset", sorted({path.stem for path in PRESETS.glob("*.yaml")} - {"demo"}))
+def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset):
+    write, options = PRESET_SOURCES[preset]
+    root = write(tmp_path / "root")
+    for split in "train", "test":
+        succeeds("pack", root, tmp_path / split, f"--split={split}", *options)
+    settings = [f"data.{split}={tmp_path / split}" for split in ("train", "test")]
+    settings += ["finetune.epochs=2", "finetune.batch_size=8", "tracking.enabled=false", "model.pretrained=false"]
+    if preset != "quickstart":
+        settings += ["pretrain.epochs=1", "pretrain.batch_size=8", "calibrate.samples_per_class=8"]
+    if not preset.startswith("cifar"):
+        settings += [f"data.image_size={75 if preset == 'webvision50' else 40}"]
+    succeeds("run", preset, *settings, f"out={tmp_path / 'run'}")
+    assert scores(tmp_path / "run")["num_samples"] >= 4
+    assert logged(tmp_path / "run", "finetune")
+    shutil.rmtree(tmp_path / "run")

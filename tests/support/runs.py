@@ -1,0 +1,25 @@
+"""Read what a run has left in its folder."""
+
+import json
+
+import torch
+from safetensors.torch import load_file
+
+
+def logged(run, stage, name="loss"):
+    """Step → value. Of a step that was repeated after a resume, the last."""
+    path = run / "metrics.jsonl"
+    records = map(json.loads, path.read_text().split("\n")[:-1]) if path.exists() else []
+    return {record["step"]: record[name] for record in records if record["stage"] == stage and name in record}
+
+
+def scores(run):
+    return json.loads((run / "evaluate" / "metrics.json").read_text())
+
+
+def model_bytes(run):
+    return (run / "model" / "model.safetensors").read_bytes()
+
+
+def assert_close_weights(run, other, tolerance, file="model/model.safetensors"):
+    torch.testing.assert_close(load_file(run / file), load_file(other / file), atol=tolerance, rtol=0)
