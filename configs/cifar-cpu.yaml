@@ -2,4 +2,4 @@
 data: {image_size: 32, resident: true}
 model: {name: convnet6}
 pretrain: {epochs: 55, batch_size: 128, lr: 0.12, weight_decay: 5e-4, queue_size: 4096, min_crop_area: 0.35}
-finetune: {epochs: 25}
+finetune: {epochs: 10}

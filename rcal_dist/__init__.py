@@ -1,5 +1,5 @@
 """Train a classifier on mislabelled, long-tailed images. The names here are the whole public API."""
 
-from rcal_dist.api import lof_scores, run
+from rcal_dist.api import audit, lof_scores, run
 
-__all__ = ["lof_scores", "run"]
+__all__ = ["audit", "lof_scores", "run"]

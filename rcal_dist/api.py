@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     import numpy as np
+    import pandas as pd
     from numpy.typing import ArrayLike, NDArray
 
 
@@ -22,6 +23,22 @@ def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
     from rcal_dist.pipeline import runner
 
     return runner.run(load_config(config))
+
+
+def audit(embeddings: ArrayLike, labels: ArrayLike) -> pd.DataFrame:
+    """Find the wrong labels among N, from embeddings [N, D] of any scale, which may be a memory map.
+
+    Returns the columns of `samples.csv`, with a row for each sample in input order.
+    `attrs["classes"]` holds the rows of `classes.csv`.
+    """
+    import numpy as np
+
+    from rcal_dist.pipeline.lone_audit import audit_arrays
+
+    samples, classes = audit_arrays(np.asarray(embeddings), np.asarray(labels))
+    frame = samples.to_pandas()
+    frame.attrs["classes"] = classes.to_pylist()
+    return frame
 
 
 def lof_scores(embeddings: ArrayLike, neighbors: int = 20, exact: bool = False) -> NDArray[np.float64]:

@@ -16,7 +16,7 @@ from rcal_dist.errors import UserError, some_of
 from rcal_dist.pipeline.checks import ranks_without
 from rcal_dist.runtime import courier, tracking
 from rcal_dist.runtime.deepspeed_engine import DeepSpeedEngine
-from rcal_dist.runtime.optimizer import make_optimizer
+from rcal_dist.runtime.optimizer import Trained, make_optimizer
 from rcal_dist.runtime.world import World, join
 
 NETWORK_REMEDY = (
@@ -111,7 +111,7 @@ class _Descent(torch.nn.Module):
 def _deepspeed(config: Config, world: World) -> str:
     task = _Descent().to(world.device)
     settings = Finetune(batch_size=2 * world.size, zero_stage=config.finetune.zero_stage)
-    DeepSpeedEngine(task, make_optimizer("sgd", [(task, 1)], 0), world, settings).step({}, 0, 1)
+    DeepSpeedEngine(task, make_optimizer("sgd", Trained(task, 1, 0)), world, settings).step({}, 0, 1)
     if not (task.weight == -1).all():
         raise UserError("a step gave the wrong weights")
     return f"takes a step at ZeRO stage {settings.zero_stage}"

@@ -146,7 +146,8 @@ def _describe(summary: dict[str, Any]) -> list[str]:
 
     by_size = sorted(summary["classes"].items(), key=lambda entry: -entry[1])
     lines = [
-        f"{summary['num_samples']:,} images, {summary['num_bytes'] / 1e6:,.1f} MB in {summary['num_shards']:,} shards",
+        f"{summary['num_samples']:,} images, {summary['num_bytes'] / 1e6:,.1f} MB "
+        f"in {summary['num_shards']:,} shards",
         f"{len(by_size):,} classes, imbalance {summary['imbalance']:,.1f}",
         *listed([f"  {count:>9,}  {name}" for name, count in by_size]),
         f"{summary['num_skipped']:,} skipped",

@@ -54,6 +54,21 @@ for _stage in STAGE_HELP:
 
 
 @app.command()
+def audit(
+    embeddings: Annotated[Path, Argument(metavar="EMBEDDINGS.npy", help="[N, D] numbers, of any scale.")],
+    labels: Annotated[Path, Argument(metavar="LABELS.csv", help="A table with a row for each embedding.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where samples.csv and classes.csv go.")],
+    label_column: Annotated[str, Option(help="The table's labels.")] = "label",
+) -> None:
+    """Find wrong labels from embeddings of your own."""
+    from rcal_dist.console import say
+    from rcal_dist.pipeline.lone_audit import audit_files
+    from rcal_dist.stages.audit_tables import SAMPLES_FILE, in_words
+
+    say(f"{out / SAMPLES_FILE}: {in_words(audit_files(embeddings, labels, label_column, out))}")
+
+
+@app.command()
 def sync(run: Run) -> None:
     """Deliver to MLflow what an outage held back."""
     from rcal_dist.config import load_config

@@ -11,12 +11,30 @@ Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 Recipe = Literal["erm", "rcal", "rcal+"]
-Part = Literal["contrastive", "calibration", "beta_term", "mixup", "balanced_loss"]
+Part = Literal[
+    "contrastive",
+    "calibration",
+    "beta_term",
+    "mixup",
+    "balanced_loss",
+    "audit",
+    "pseudo_labels",
+    "prototypes",
+]
 
 RECIPES: dict[Recipe, set[Part]] = {
     "erm": set(),
     "rcal": {"contrastive", "calibration", "beta_term", "mixup"},
-    "rcal+": {"contrastive", "calibration", "beta_term", "mixup", "balanced_loss"},
+    "rcal+": {
+        "contrastive",
+        "calibration",
+        "beta_term",
+        "mixup",
+        "balanced_loss",
+        "audit",
+        "pseudo_labels",
+        "prototypes",
+    },
 }
 
 
@@ -37,6 +55,12 @@ class Parts(Section):
     """Train on blends of two images."""
     balanced_loss: bool | None = None
     """Add the log class prior to the logits in training."""
+    audit: bool | None = None
+    """Weight labels by the audit's trust in them, and take the prior and the Gaussians from trusted ones."""
+    pseudo_labels: bool | None = None
+    """Train doubtful images towards the class that the audit suggests."""
+    prototypes: bool | None = None
+    """At the end, embed the training set again and add each class's prototype to the head."""
 
 
 class Data(Section):
@@ -116,7 +140,7 @@ class Calibrate(Section):
     weighting: Literal["distance", "inverse_distance", "uniform"] = "distance"
     """ω. The paper's grows with distance."""
     samples_per_class: Positive | None = None
-    """Features drawn from each Gaussian. Unset: half as many in all as there are images, 512 to 4,096 each."""
+    """Features drawn from each Gaussian. Unset: half the mean class size, within 512 to 4,096."""
 
 
 class Finetune(Section):
@@ -134,10 +158,12 @@ class Finetune(Section):
     """SGD has momentum 0.9."""
     backbone_lr: PositiveFloat | None = None
     """Peak learning rate of the backbone. Unset: 0.1 from random weights, otherwise 0.01."""
-    head_lr: PositiveFloat = 0.1
+    head_lr: PositiveFloat = 0.2
     """Peak learning rate of the head."""
     weight_decay: NonNegativeFloat = 5e-4
-    """L2 penalty on weight matrices and kernels."""
+    """L2 penalty on the backbone's weight matrices and kernels."""
+    head_weight_decay: NonNegativeFloat | None = None
+    """L2 penalty on the head. Unset: 6.4 / images, which is one fixed prior whatever the data's size."""
     milestones: tuple[Positive, ...] = ()
     """Epochs at which the rates fall tenfold. Empty: a cosine schedule."""
     crop: Literal["shift", "resized"] = "shift"
@@ -218,6 +244,8 @@ class Config(Section):
         if part == "contrastive" and not (self.pretrain.epochs or self.pretrain.reuse):
             return False
         if part == "beta_term" and self.finetune.freeze_backbone:
+            return False
+        if part == "pseudo_labels" and not self.uses("audit"):
             return False
         switch: bool | None = getattr(self.parts, part)
         return part in RECIPES[self.recipe] if switch is None else switch

@@ -4,11 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rcal_dist.data.dataset import MANIFEST, Dataset
 from rcal_dist.data.tables import read_text
 from rcal_dist.errors import UserError, some_of
 
 MAX_CLASSES = 100_000
+CASE_REMEDY = "Give --classes a file that lists one of them to join them, or all to keep them apart."
 
 
 def read_classes(path: Path) -> list[str]:
@@ -26,7 +30,7 @@ def parse_classes(text: str) -> list[str]:
 
 
 def number_classes(
-    labels: Iterable[str], listed: list[str] | None, positions: bool = False
+    labels: Iterable[str], listed: list[str] | None, positions: bool = False, remedy: str = CASE_REMEDY
 ) -> tuple[list[str], dict[str, int]]:
     """The class names, and the number of each label that is one of them.
 
@@ -34,7 +38,7 @@ def number_classes(
     or a position in the list. Numbers are taken for names if any name is a number, unless `positions`.
     """
     distinct = set(labels) - {""}
-    names = _sorted_names(distinct) if listed is None else listed
+    names = _sorted_names(distinct, remedy) if listed is None else listed
     if len(names) > MAX_CLASSES:
         raise UserError(f"{len(names):,} classes are more than the limit of {MAX_CLASSES:,}.")
     numbers = {name: number for number, name in enumerate(names)}
@@ -47,18 +51,21 @@ def number_classes(
     return names, {label: numbers[label] for label in distinct if label in numbers}
 
 
+def class_members(labels: NDArray[np.integer], num_classes: int) -> list[NDArray[np.intp]]:
+    """Each class's ids, in rising order."""
+    ends = np.cumsum(np.bincount(labels, minlength=num_classes))
+    return np.split(np.argsort(labels, kind="stable"), ends[:-1])
+
+
 def refuse_unlisted(labels: Iterable[str], numbers: dict[str, int], remedy: str = "") -> None:
     if unlisted := sorted(set(labels) - {""} - numbers.keys()):
         raise UserError(f"These labels are not in the list of classes: {some_of(unlisted)}. {remedy}".strip())
 
 
-def _sorted_names(labels: set[str]) -> list[str]:
+def _sorted_names(labels: set[str], remedy: str) -> list[str]:
     for spellings in _spellings(sorted(labels)).values():
         if len(spellings) > 1:
-            raise UserError(
-                f"The labels {some_of(spellings)} differ only in letter case. "
-                "Give --classes a file that lists one of them to join them, or all to keep them apart."
-            )
+            raise UserError(f"The labels {some_of(spellings)} differ only in letter case. {remedy}")
     if all(label.isdecimal() for label in labels):
         return sorted(labels, key=lambda label: (int(label), label))
     return sorted(labels)

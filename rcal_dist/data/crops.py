@@ -62,7 +62,7 @@ def cut(image: NDArray[np.uint8], box: list[int], size: int, mode: str) -> Tenso
 
 
 def cut_batch(images: Tensor, boxes: Tensor, size: int) -> Tensor:
-    """[B, 3, H, W] floats and boxes [B, 4] → [B, 3, size, size], bilinear. For boxes no larger than `size`."""
+    """[B, 3, H, W] floats and boxes [B, 4] → [B, 3, size, size], bilinear. Boxes are at most `size`."""
     steps = (torch.arange(size, device=images.device) + 0.5) / size
     top, left, height, width = boxes.float()[:, :, None].unbind(1)
     # As in `cut`, pixels outside the box take no part.

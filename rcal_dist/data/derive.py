@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rcal_dist.data import parts
+from rcal_dist.data.classes import class_members
 from rcal_dist.data.dataset import UNKNOWN, Dataset, already_made, fingerprint, is_remote, write_dataset
 from rcal_dist.errors import UserError
 
@@ -33,7 +34,7 @@ def derive(
 def long_tail(labels: Ints, num_classes: int, imbalance: float, random: np.random.Generator) -> Ints:
     """Ids that leave the k-th largest class ⌊n_max · ρ^(−k/(K−1))⌋ samples, or all that it has."""
     counts = np.bincount(labels, minlength=num_classes)
-    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+    members = class_members(labels, num_classes)
     sizes = counts.max() * imbalance ** -np.linspace(0, 1, num_classes)
     kept = [
         random.permutation(members[label])[: int(size + ROUNDING)]

@@ -32,9 +32,7 @@ def index(
 ) -> Dataset:
     found = list_shards(pattern, split)
     if any(not is_remote(url) and Path(url).parent.resolve() == folder.resolve() for url in found.urls):
-        raise UserError(
-            f"{folder} holds the shards, which stay untouched. Choose a new folder for the dataset."
-        )
+        raise UserError(f"{folder} holds the shards, which stay untouched. Choose a new folder.")
     label, classes = label or found.label_field, classes or found.classes
     versions = [_version(url) for url in found.urls]
     origin = fingerprint([versions, label, classes])

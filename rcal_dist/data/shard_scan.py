@@ -20,7 +20,7 @@ USUAL_FIELDS = ("cls", "json.label", "txt")
 
 
 def choose_label_field(path: Path, name: str, wanted: str | None) -> str | None:
-    """`cls`, `txt` or `json.FIELD`: the wanted field, or else the first usual one. None for an empty shard."""
+    """`cls`, `txt` or `json.FIELD`: the wanted field, or else a usual one. None for an empty shard."""
     fields: set[str] = set()
     with path.open("rb") as file:
         for count, member in enumerate(tars.members(path, name)):

@@ -42,7 +42,7 @@ def calibrate(
     alpha: float,
     by: Weighting,
 ) -> dict[int, Blend]:
-    """means [K, D] and counts [K] → a blend for each class that has samples. Head classes stay as they are."""
+    """means [K, D] and counts [K] → a blend for each class that has samples. Head classes keep theirs."""
     heads = head_classes(counts)
     head_means, blends = means[heads], {}
     for label in np.flatnonzero(counts).tolist():
@@ -74,6 +74,6 @@ def sample(
     return draws
 
 
-def top_up(counts: NDArray[np.integer]) -> NDArray[np.float64]:
+def top_up(counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """How many sampled features bring each class that has samples to the same total."""
     return np.where(counts > 0, (1 + HEAD_SAMPLING) * counts.max() - counts, 0)

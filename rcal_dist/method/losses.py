@@ -15,8 +15,8 @@ def mixup(rows: Tensor, share: Tensor) -> Tensor:
 
 
 def log_prior(counts: Tensor) -> Tensor:
-    """Added to the logits in training, it leaves a classifier for equally common classes (Menon et al., 2021)."""
-    return (counts.clamp(min=1) / counts.sum()).log().float()
+    """Added to the logits in training, it leaves a classifier that favours no class for being common."""
+    return ((counts + 0.1) / counts.sum()).log().float()
 
 
 def drift(features: Tensor, stored: Tensor) -> Tensor:

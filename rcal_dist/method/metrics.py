@@ -24,7 +24,7 @@ def size_groups(train_counts: NDArray[np.integer]) -> dict[str, NDArray[np.intp]
 
 
 def scores(tallies: NDArray[np.integer], train_counts: NDArray[np.integer]) -> dict[str, float | None]:
-    """In percent. Classes with no test images count nowhere, and a group of only such classes has no score."""
+    """In percent. Classes with no test images count nowhere, and a group of only those has no score."""
     samples, top1, top5 = tallies
 
     def mean_recall(classes: NDArray[np.intp]) -> float | None:

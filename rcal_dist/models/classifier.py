@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from rcal_dist.models.encoder import Encoder
@@ -11,16 +12,33 @@ MODEL_FILE = "model.safetensors"
 
 
 class Head(nn.Linear):
-    """Unit features are scaled up first, so that one learning rate suits every backbone."""
+    """Linear in the features, which it centres and scales so that one learning rate suits every backbone."""
 
-    SCALE = 10
+    LENGTH, MOST_GAIN = 8.0, 32.0
+    centre: Tensor
+    gain: Tensor
 
-    def reset_parameters(self) -> None:
+    def __init__(self, dim: int, num_classes: int) -> None:
+        super().__init__(dim, num_classes)
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
+        self.register_buffer("centre", torch.zeros(dim))
+        self.register_buffer("gain", torch.tensor(self.LENGTH))
+
+    def standardise(self, features: Tensor) -> None:
+        """Before training, from a sample of features [N, dim]."""
+        self.centre.copy_(features.mean(0))
+        spread = features.var(0, correction=0).sum().sqrt()
+        self.gain.copy_((self.LENGTH / spread).clamp(max=self.MOST_GAIN))
+
+    @torch.no_grad()
+    def add(self, matrix: Tensor, bias: Tensor) -> None:
+        """Add `features @ matrix.T + bias` to the logits."""
+        self.weight += matrix / self.gain
+        self.bias += bias + matrix @ self.centre
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(self.SCALE * input)
+        return super().forward((input - self.centre) * self.gain)
 
 
 class Classifier(nn.Module):

@@ -8,6 +8,7 @@ from rcal_dist.console import warn
 from rcal_dist.data.dataset import Dataset, is_remote
 from rcal_dist.data.inspect import count_shared
 from rcal_dist.errors import UserError, some_of
+from rcal_dist.method.audit import MAX_CLASSES
 from rcal_dist.pipeline.folders import read_record
 from rcal_dist.runtime.deepspeed_engine import check_user_config
 from rcal_dist.runtime.world import World
@@ -27,6 +28,8 @@ def check_settings(config: Config, train: Dataset, test: Dataset | None, world: 
         raise UserError(f"model.weights: {config.model.weights} does not exist.")
     if config.finetune.freeze_backbone and config.starts_from_scratch:
         warn("The backbone is frozen at random weights. Set model.pretrained=true or model.weights.")
+    if (config.recipe != "erm" or config.uses("audit")) and len(train.classes) > MAX_CLASSES:
+        raise UserError(f"The audit takes at most {MAX_CLASSES:,} classes, not {len(train.classes):,}.")
     if test:
         labels_by_name(test, train.classes)
     if world.leads:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rcal_dist.config import Config
 from rcal_dist.data.dataset import fingerprint
 from rcal_dist.pipeline.folders import Record, read_record
-from rcal_dist.stages import calibrate, embed, evaluate, finetune, pretrain
+from rcal_dist.stages import audit, calibrate, embed, evaluate, finetune, lof, pretrain
+from rcal_dist.stages.finetune_batches import needs_embeddings
 from rcal_dist.stages.job import Job
 
 
@@ -16,39 +18,57 @@ from rcal_dist.stages.job import Job
 class Stage:
     inputs: Callable[[Job], dict[str, Any]]
     run: Callable[[Job, Path], None]
-    reads: tuple[str, ...] = ()
     artifacts: tuple[str, ...] = ()
 
 
 STAGES = {
     "pretrain": Stage(pretrain.inputs, pretrain.run),
-    "embed": Stage(embed.inputs, embed.run, ("pretrain",)),
-    "calibrate": Stage(calibrate.inputs, calibrate.run, ("embed",), (calibrate.BLENDS_FILE,)),
-    "finetune": Stage(
-        finetune.inputs, finetune.run, ("pretrain", "embed", "calibrate"), (finetune.MODEL_FILE,)
-    ),
-    "evaluate": Stage(evaluate.inputs, evaluate.run, ("finetune",), (evaluate.METRICS_FILE,)),
+    "embed": Stage(embed.inputs, embed.run),
+    "lof": Stage(lof.inputs, lof.run),
+    "audit": Stage(audit.inputs, audit.run, audit.PUBLISHED),
+    "calibrate": Stage(calibrate.inputs, calibrate.run, (calibrate.BLENDS_FILE,)),
+    "finetune": Stage(finetune.inputs, finetune.run, (finetune.MODEL_FILE,)),
+    "evaluate": Stage(evaluate.inputs, evaluate.run, (evaluate.METRICS_FILE,)),
 }
 
 
 def plan(job: Job, last: str | None = None) -> dict[str, Record]:
-    """The stages that the recipe uses. Embedding is there for any recipe that asks for it by name."""
-    config = job.config
-    used = {
-        "pretrain": config.uses("contrastive"),
-        "embed": finetune.needs_embeddings(config) or last == "embed",
-        "calibrate": config.uses("calibration"),
-        "finetune": True,
-        "evaluate": job.test is not None,
-    }
+    """The stages to run, in order. A fingerprint covers a stage's settings and the stages that it reads."""
     records: dict[str, Record] = {}
-    for name, stage in STAGES.items():
-        if not used[name]:
-            continue
-        if name == "pretrain" and config.pretrain.reuse and (borrowed := read_record(job.folder(name))):
+    for name, reads in _graph(job.config, last).items():
+        if name == "pretrain" and job.config.pretrain.reuse and (borrowed := read_record(job.folder(name))):
             records[name] = borrowed
-            continue
-        upstream = {f"{read} stage": records[read].fingerprint for read in stage.reads if read in records}
-        inputs = json.loads(json.dumps(stage.inputs(job) | upstream))
-        records[name] = Record(fingerprint(inputs), inputs)
+        else:
+            upstream = {f"{read} stage": records[read].fingerprint for read in reads}
+            inputs = json.loads(json.dumps(STAGES[name].inputs(job) | upstream))
+            records[name] = Record(fingerprint(inputs), inputs)
     return records
+
+
+def _graph(config: Config, last: str | None) -> dict[str, list[str]]:
+    """Each stage in use, and the stages that it reads. Every recipe but `erm` lists the wrong labels."""
+
+    def those(**stages: object) -> list[str]:
+        return [name for name, used in stages.items() if used]
+
+    moco, audited, calibrated = config.uses("contrastive"), config.uses("audit"), config.uses("calibration")
+    listed, stored = audited or config.recipe != "erm", needs_embeddings(config)
+    reads = {
+        "pretrain": [],
+        "embed": those(pretrain=moco),
+        "lof": ["embed"],
+        "audit": ["embed", "lof"],
+        "calibrate": ["embed", "audit" if audited else "lof"],
+        "finetune": those(pretrain=moco, embed=stored, audit=audited, calibrate=calibrated),
+        "evaluate": ["finetune"],
+    }
+    used = those(
+        pretrain=moco,
+        embed=listed or stored or calibrated or last == "embed",
+        lof=listed or calibrated,
+        audit=listed,
+        calibrate=calibrated,
+        finetune=True,
+        evaluate=config.data.test,
+    )
+    return {name: reads[name] for name in used}

@@ -34,7 +34,7 @@ def require_finite(tensors: list[Tensor], step: int, world: World) -> None:
     """Stops all ranks together if any has diverged."""
     if world.any(not all(tensor.isfinite().all() for tensor in tensors)):
         raise UserError(
-            f"Training diverged: NaN or infinity by step {step:,}. None of it was saved. Lower the learning rate."
+            f"Training diverged: NaN or infinity by step {step:,}, none of it saved. Lower the learning rate."
         )
 
 

@@ -100,7 +100,7 @@ class _Delivery:
             self.client.set_terminated(self.run_id, event["status"])
 
     def _send_settings(self, settings: dict[str, Any], attempt: int) -> None:
-        """Parameters cannot change, so a later value becomes a `changed.` tag. Long ones are whole in the file."""
+        """Parameters cannot change, so a later value becomes a `changed.` tag. The file has all, uncut."""
         from mlflow.entities import Param
 
         first = self.client.get_run(self.run_id).data

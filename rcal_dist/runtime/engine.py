@@ -1,5 +1,6 @@
 """An engine takes optimizer steps over all ranks. This one is DDP; DeepSpeed's extends it."""
 
+import warnings
 from collections.abc import Mapping
 
 import torch
@@ -60,7 +61,9 @@ class Engine:
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:
         if world.size == 1:
             return task
-        return DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
+        # Newer torch has renamed the first option, and torch 2.11 lacks the new name.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
 
     def _update(self, batch: Batch | None, step: int) -> Metrics:
         metrics: Metrics = self.wrapped(batch, step)

@@ -66,13 +66,12 @@ def train(training: Training, folder: Path, config: Config, world: World, journa
             if training.probe and (done % -(-steps // PROBES_PER_STAGE) == 0 or done == steps):
                 journal.log(training.name, done, training.probe())
                 task.train()
-            stopping = world.any(stop.requested()) and done < steps
-            if stopping or (done % config.checkpoint.every_steps == 0 and done < steps):
+            stopping = world.any(stop.requested())
+            if stopping or done % config.checkpoint.every_steps == 0 or done == steps:
                 checkpoint.save(path, task, engine, done, world)
             if stopping:
                 raise Stopped(f"{training.name} was saved at step {done:,}")
             progress.advance()
-    checkpoint.require_finite(list(task.state_dict().values()), steps, world)
 
 
 def _seed_dropout(seed: int, step: int, world: World) -> None:

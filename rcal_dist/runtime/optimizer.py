@@ -1,8 +1,8 @@
 """Optimizers and their schedules."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -12,13 +12,17 @@ WARM_UP_SHARE = 0.03
 Schedule = Callable[[int], float]
 
 
-def make_optimizer(
-    kind: Literal["sgd", "adam"], rates: Iterable[tuple[nn.Module, float]], weight_decay: float
-) -> torch.optim.Optimizer:
-    """A peak learning rate for each module. Biases and normalisation weights do not decay."""
+class Trained(NamedTuple):
+    module: nn.Module
+    peak_lr: float
+    weight_decay: float
+
+
+def make_optimizer(kind: Literal["sgd", "adam"], *parts: Trained) -> torch.optim.Optimizer:
+    """Biases and normalisation weights do not decay."""
     groups = [
-        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": weight_decay if decays else 0}
-        for module, rate in rates
+        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay if decays else 0}
+        for module, rate, decay in parts
         for decays in (True, False)
         if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
     ]

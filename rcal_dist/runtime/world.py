@@ -36,6 +36,10 @@ class World:
     def leads(self) -> bool:
         return self.rank == 0
 
+    def own_rows(self, count: int) -> Tensor:
+        """This rank's stretch of the row numbers below `count`."""
+        return torch.arange(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
     def gather(self, rows: Tensor) -> Tensor:
         """Every rank's rows, in rank order."""
         if self.size == 1:
@@ -134,6 +138,11 @@ def join(settings: Runtime) -> Iterator[World]:
         raise
     if heartbeat:
         heartbeat.finish()
+
+
+def alone() -> World:
+    """One process on the CPU, for work that needs no engine. It changes nothing in the process."""
+    return World(0, 1, 1, torch.device("cpu"), False, None)
 
 
 def cores() -> int:

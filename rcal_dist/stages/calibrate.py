@@ -1,4 +1,4 @@
-"""Steps 3 to 6: outliers out, a Gaussian for each class, calibration, sampling. Ranks split the classes."""
+"""Steps 4 to 6: a Gaussian for each class, calibration, sampling. Ranks split the classes."""
 
 import functools
 from pathlib import Path
@@ -11,16 +11,17 @@ from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.config.schema import Calibrate
-from rcal_dist.console import warn
+from rcal_dist.data.classes import class_members
 from rcal_dist.data.rows import create_rows, open_rows, take_rows, write_rows
 from rcal_dist.method import calibration
-from rcal_dist.method.lof import inliers, local_outlier_factor
+from rcal_dist.method.lof import inliers
 from rcal_dist.method.moments import Moments
-from rcal_dist.method.neighbors import has_gpu_search
 from rcal_dist.runtime.sharing import Share
 from rcal_dist.runtime.world import World
+from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
+from rcal_dist.stages.lof import stored_lof
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
 SAMPLES_FILE, STATISTICS_FILE, BLENDS_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
@@ -30,14 +31,24 @@ FACTORS_HELD = 8
 
 
 def inputs(job: Job) -> dict[str, Any]:
-    return {"labels": job.train.fingerprint, "seed": job.config.seed, **job.config.calibrate.model_dump()}
+    return {"seed": job.config.seed, **job.config.calibrate.model_dump(exclude={"neighbors", "exact"})}
 
 
 def run(job: Job, folder: Path) -> None:
-    config = job.config
+    config, labels = job.config, job.train.labels
+    members = class_members(labels, len(job.train.classes))
+    if config.uses("audit"):
+        found = stored_audit(job)
+        trusted = ~(found.mislabelled | found.outlier).numpy()
+        kept = members = [ids[trusted[ids]] for ids in members]
+    else:
+        scores = stored_lof(job)
+        kept = [ids[inliers(scores[ids], config.calibrate.outlier_fraction)] for ids in members]
+    counts = np.array([len(ids) for ids in members])
     calibrate(
         stored_embeddings(job),
-        job.train.labels,
+        kept,
+        counts,
         job.train.classes,
         config.calibrate,
         config.seed,
@@ -48,33 +59,25 @@ def run(job: Job, folder: Path) -> None:
 
 def calibrate(
     embeddings: NDArray[np.float16],
-    labels: NDArray[np.integer],
+    kept: list[NDArray[np.intp]],
+    counts: NDArray[np.integer],
     classes: list[str],
     settings: Calibrate,
     seed: int,
     folder: Path,
     world: World,
 ) -> None:
-    """A rank holds one class at a time. Factors wait on disk, and only means and samples are kept."""
-    if world.device.type == "cuda" and not has_gpu_search():
-        warn("This FAISS has no GPU support, so neighbours are searched on the CPU. Install faiss-gpu.")
-    counts, dim, scratch = (
-        np.bincount(labels, minlength=len(classes)),
-        embeddings.shape[1],
-        folder / "scratch",
-    )
-    members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+    """`kept` holds each class's ids. A rank has one covariance at a time, and factors wait on disk."""
+    dim, scratch = embeddings.shape[1], folder / "scratch"
+    for label in Share("calibrate: fit", [len(ids) for ids in kept], scratch / "fitted", world):
+        moments = _moments(embeddings, kept[label], world.device)
+        save_tensors(scratch / f"{label}.factor", {"factor": moments.factor().float()})
+        save_tensors(scratch / f"{label}.mean", {"mean": moments.mean})
 
-    for label in Share("calibrate: fit", counts.tolist(), scratch / "fitted", world):
-        fitted = _fit(embeddings, members[label], settings, world.device)
-        save_tensors(scratch / f"{label}.factor", {"factor": fitted.pop("factor")})
-        save_tensors(scratch / f"{label}.summary", fitted)
-
-    means, lof = torch.zeros(len(classes), dim, dtype=torch.float64), torch.zeros(len(labels))
-    for label in np.flatnonzero(counts)[world.rank :: world.size]:
-        summary = load_tensors(scratch / f"{label}.summary")[0]
-        means[label], lof[members[label]] = summary["mean"], summary["lof"]
-    means, lof = world.total(means), world.total(lof)
+    means = torch.zeros(len(classes), dim, dtype=torch.float64)
+    for label in np.flatnonzero(counts).tolist()[world.rank :: world.size]:
+        means[label] = load_tensors(scratch / f"{label}.mean")[0]["mean"]
+    means = world.total(means)
     blends = calibration.calibrate(
         means.numpy(), counts, settings.q, settings.gamma, settings.alpha / dim, settings.weighting
     )
@@ -83,7 +86,7 @@ def calibrate(
     def factor_of(label: int) -> Tensor:
         return load_tensors(scratch / f"{label}.factor")[0]["factor"].to(world.device)
 
-    each = settings.samples_per_class or samples_per_class(len(labels), len(classes))
+    each = settings.samples_per_class or samples_per_class(len(embeddings), len(classes))
     world.on_leader(lambda: create_rows(folder / SAMPLES_FILE, len(classes) * each, dim))
     centres = means.to(world.device, torch.float32)
     for label in Share("calibrate: sample", (each * (counts > 0)).tolist(), scratch / "sampled", world):
@@ -96,9 +99,7 @@ def calibrate(
         )
 
     if world.leads:
-        save_tensors(
-            folder / STATISTICS_FILE, {"means": means, "lof": lof, "counts": torch.from_numpy(counts)}
-        )
+        save_tensors(folder / STATISTICS_FILE, {"means": means, "counts": torch.from_numpy(counts)})
         named = {
             classes[k]: {classes[c]: share for c, share in blend.weights.items()}
             for k, blend in blends.items()
@@ -115,11 +116,8 @@ def stored_samples(job: Job) -> NDArray[np.float16]:
     return open_rows(job.folder("calibrate") / SAMPLES_FILE)
 
 
-def _fit(
-    embeddings: NDArray[np.float16], ids: NDArray[np.intp], settings: Calibrate, device: torch.device
-) -> dict[str, Tensor]:
-    features = take_rows(embeddings, ids)
-    lof = local_outlier_factor(features.numpy(), settings.neighbors, settings.exact, device.index)
-    chunks = torch.from_numpy(inliers(lof, settings.outlier_fraction)).split(MOMENT_ROWS)
-    moments = functools.reduce(Moments.merge, (Moments.of(features[rows].to(device)) for rows in chunks))
-    return {"mean": moments.mean, "factor": moments.factor().float(), "lof": torch.from_numpy(lof).float()}
+def _moments(embeddings: NDArray[np.float16], ids: NDArray[np.intp], device: torch.device) -> Moments:
+    chunks = (
+        take_rows(embeddings, ids[start : start + MOMENT_ROWS]) for start in range(0, len(ids), MOMENT_ROWS)
+    )
+    return functools.reduce(Moments.merge, (Moments.of(rows.to(device)) for rows in chunks))

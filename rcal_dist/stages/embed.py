@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rcal_dist.data.rows import create_rows, open_rows, write_rows
 from rcal_dist.errors import UserError
+from rcal_dist.models.encoder import Encoder
 from rcal_dist.runtime.sharing import Share
 from rcal_dist.stages.job import Job, in_batches
 
@@ -21,11 +22,12 @@ def inputs(job: Job) -> dict[str, Any]:
 
 
 def run(job: Job, folder: Path) -> None:
-    encoder, path, count = (
-        job.place(job.pretrained_encoder()).eval(),
-        folder / EMBEDDINGS_FILE,
-        len(job.train),
-    )
+    embed(job, job.place(job.pretrained_encoder()), folder)
+
+
+def embed(job: Job, encoder: Encoder, folder: Path) -> NDArray[np.float16]:
+    path, count = folder / EMBEDDINGS_FILE, len(job.train)
+    encoder.eval()
     job.world.on_leader(lambda: create_rows(path, count, encoder.dim))
     # Parts and batches do not depend on the number of ranks, so neither does the result.
     parts = in_batches(range(count), min(max(count // PARTS, SMALLEST_PART), LARGEST_PART))
@@ -39,6 +41,7 @@ def run(job: Job, folder: Path) -> None:
                     f"The backbone gives NaN for images among the ids {parts[part]}. Check its weights."
                 )
             write_rows(path, parts[part][0], features)
+    return open_rows(path)
 
 
 def stored_embeddings(job: Job) -> NDArray[np.float16]:

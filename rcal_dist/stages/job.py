@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rcal_dist.config import Config
@@ -20,6 +22,7 @@ from rcal_dist.runtime.prefetch import prefetch
 from rcal_dist.runtime.world import World
 
 BACKBONE_FILE = "backbone.safetensors"
+SAMPLE_IMAGES = 2048
 INFERENCE_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -85,15 +88,29 @@ class Job:
         ):
             yield (model(as_floats(batch["pixels"])) for batch in loaded)
 
+    def some_ids(self) -> NDArray[np.int64]:
+        """A fixed sample of the training set."""
+        count = len(self.train)
+        return np.sort(np.random.default_rng(0).choice(count, min(SAMPLE_IMAGES, count), replace=False))
+
+    def features_of(self, encoder: Encoder, ids: NDArray[np.int64]) -> Tensor:
+        """[len(ids), dim] on every rank's host. The ranks share the work."""
+        mine = in_batches(range(len(ids)), self.inference_batch)[self.world.rank :: self.world.size]
+        features = torch.zeros(len(ids), encoder.dim)
+        with self.outputs(encoder.eval(), self.reader, [ids[rows].tolist() for rows in mine]) as outputs:
+            for rows, output in zip(mine, outputs, strict=True):
+                features[list(rows)] = output.cpu()
+        return self.world.total(features)
+
     @cached_property
     def encoder_inputs(self) -> dict[str, Any]:
         """What the features of the training images depend on, apart from training."""
         model, data = self.config.model, self.config.data
+        start = "hub" if model.pretrained else f"random, seed {self.config.seed}"
         return {
             "images": self.train.images_fingerprint,
             "model": model.name,
-            "weights": content_hash(model.weights.read_bytes()) if model.weights else model.pretrained,
-            "seed": self.config.seed,
+            "weights": content_hash(model.weights.read_bytes()) if model.weights else start,
             **data.model_dump(include={"image_size", "crop_fraction"}),
         }
 

@@ -17,15 +17,13 @@ from rcal_dist.method import moco, probe
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.runtime.engine import Engine, Metrics
 from rcal_dist.runtime.loop import Training, train
-from rcal_dist.runtime.optimizer import make_optimizer, schedule
-from rcal_dist.stages.job import BACKBONE_FILE, Job, in_batches
+from rcal_dist.runtime.optimizer import Trained, make_optimizer, schedule
+from rcal_dist.stages.job import BACKBONE_FILE, Job
 from rcal_dist.tensor_file import save_tensors
-
-PROBE_IMAGES = 2048
 
 
 def inputs(job: Job) -> dict[str, Any]:
-    data = job.config.data.model_dump(include={"flip", "resident"})
+    data = job.config.data.model_dump(include={"flip", "resident"}) | {"seed": job.config.seed}
     return job.encoder_inputs | data | job.config.pretrain.model_dump(exclude={"reuse"})
 
 
@@ -60,7 +58,7 @@ def training(job: Job, encoder: Encoder) -> Training:
 
     def make_engine() -> Engine:
         rate = settings.lr * settings.batch_size / 256
-        return Engine(task, make_optimizer("sgd", [(task.query, rate)], settings.weight_decay), world)
+        return Engine(task, make_optimizer("sgd", Trained(task.query, rate, settings.weight_decay)), world)
 
     return Training(
         "pretrain",
@@ -110,18 +108,10 @@ class MoCo(nn.Module):
 
 def _probe(job: Job, encoder: Encoder) -> dict[str, float]:
     """On a fixed subset of the training set and its labels as given. Nothing is chosen by it."""
-    world, count = job.world, min(PROBE_IMAGES, len(job.train))
-    ids = np.sort(np.random.default_rng(0).choice(len(job.train), count, replace=False))
-    mine = in_batches(range(world.rank, count, world.size), job.inference_batch)
-    features = torch.zeros(count, encoder.dim)
-    with job.outputs(encoder.eval(), job.reader, [ids[rows].tolist() for rows in mine]) as outputs:
-        for rows, output in zip(mine, outputs, strict=True):
-            features[list(rows)] = output.cpu()
-    features = world.total(features)
+    ids = job.some_ids()
+    features = job.features_of(encoder, ids)
     spread = probe.spread(features)
     if spread < probe.COLLAPSED_SPREAD:
-        warn(
-            f"The encoder gives nearly the same feature for every image (spread {spread:.3f}): it has collapsed."
-        )
+        warn(f"The encoder has collapsed: all images get nearly the same feature (spread {spread:.3f}).")
     labels = torch.from_numpy(job.train.labels[ids]).long()
     return {"knn_top1": probe.knn_agreement(features, labels), "feature_spread": spread}

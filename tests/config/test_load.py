@@ -6,7 +6,9 @@ from tests.support.images import write_file
 
 
 def test_overrides_win_over_the_file_and_keep_their_types(tmp_path):
-    file = write_file(tmp_path / "c.yaml", "\ufeffdata:\r\n  train: 007\r\npretrain: {lr: 1e-3, epochs: 4}\r\nseed: 1")
+    file = write_file(
+        tmp_path / "c.yaml", "\ufeffdata:\r\n  train: 007\r\npretrain: {lr: 1e-3, epochs: 4}\r\nseed: 1"
+    )
     config = load_config(file, ["seed=2", "finetune.milestones=[3, 5]", "model.pretrained=True", "out=a=b"])
     assert (config.seed, config.pretrain.lr, config.pretrain.epochs) == (2, 0.001, 4)
     assert (config.data.train.name, config.out.name) == ("007", "a=b")

@@ -30,13 +30,17 @@ def claims_size(width, height):
         pytest.param(encode(plain("L", 77), "JPEG"), (77, 77, 77), id="grey"),
         pytest.param(encode(plain("RGB", ORANGE), "WEBP", lossless=True), ORANGE, id="WebP"),
         pytest.param(
-            encode(plain("RGB", ORANGE), "GIF", save_all=True, append_images=[plain("RGB", "blue")]), ORANGE, id="GIF"
+            encode(plain("RGB", ORANGE), "GIF", save_all=True, append_images=[plain("RGB", "blue")]),
+            ORANGE,
+            id="GIF",
         ),
         pytest.param(encode(plain("RGBA", (0, 0, 0, 0))), WHITE, id="RGBA"),
         pytest.param(encode(plain("LA", (0, 128))), (127, 127, 127), id="LA"),
         pytest.param(encode(plain("P", 0), transparency=0), WHITE, id="palette"),
         pytest.param(encode(plain("I;16", 32768)), (128, 128, 128), id="16-bit"),
-        pytest.param(encode(plain("RGB", ORANGE), "JPEG", exif=b"Exif\0\0II*\0\xff\xff"), ORANGE, id="broken EXIF"),
+        pytest.param(
+            encode(plain("RGB", ORANGE), "JPEG", exif=b"Exif\0\0II*\0\xff\xff"), ORANGE, id="broken EXIF"
+        ),
     ],
 )
 def test_gives_the_right_rgb(data, colour):

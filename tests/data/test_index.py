@@ -39,8 +39,19 @@ def test_gzipped_shards(tmp_path):
 
 
 def test_members_are_joined_by_name_and_strays_are_counted(tmp_path):
-    members = [("a.1.jpg", picture(1)), ("a.2.jpg", picture(2)), ("b.jpg", picture(3)), ("lost.jpg", picture(4))]
-    members += [("c.left.jpg", picture(5)), ("b.cls", "2"), ("a.2.cls", "1"), ("a.1.cls", "0"), ("c.cls", "1")]
+    members = [
+        ("a.1.jpg", picture(1)),
+        ("a.2.jpg", picture(2)),
+        ("b.jpg", picture(3)),
+        ("lost.jpg", picture(4)),
+    ]
+    members += [
+        ("c.left.jpg", picture(5)),
+        ("b.cls", "2"),
+        ("a.2.cls", "1"),
+        ("a.1.cls", "0"),
+        ("c.cls", "1"),
+    ]
     members += [("orphan.cls", "1"), ("bad.jpg", "<html>"), ("bad.cls", "1")]
     succeeds("index", write_tar(tmp_path / "shards/0.tar", members), tmp_path / "set")
     assert [sample[:2] for sample in contents(tmp_path / "set")] == [
@@ -85,7 +96,10 @@ def test_captions_are_not_taken_for_labels(tmp_path):
 def test_timm_layout(tmp_path):
     write_tar(tmp_path / "in/train-0.tar", labelled_members(range(6), lambda n: [10, 2, -1][n % 3]))
     write_tar(tmp_path / "in/val-0.tar", [("0.webp", picture(0)), ("0.cls", "2"), ("0.json", '{"real": 10}')])
-    splits = {"train": {"filenames": ["train-0.tar"]}, "val": {"filenames": "val-{0..0}.tar", "alt_label": "real"}}
+    splits = {
+        "train": {"filenames": ["train-0.tar"]},
+        "val": {"filenames": "val-{0..0}.tar", "alt_label": "real"},
+    }
     write_file(tmp_path / "in/_info.json", json.dumps({"splits": splits}))
     succeeds("index", tmp_path / "in", tmp_path / "train")
     succeeds("index", tmp_path / "in", tmp_path / "val", "--split=val")
@@ -125,7 +139,12 @@ def test_a_shard_changed_after_indexing_is_caught(tmp_path, tiny, workers):
     succeeds("inspect", tmp_path / "set", "--verify")
     write_tar(tmp_path / "shards/0.tar", labelled_members(range(1, 25)))
     assert "0.tar has changed" in refused("inspect", tmp_path / "set", "--verify")
-    settings = f"data.train={tmp_path / 'set'}", "data.test=", f"data.workers={workers}", f"out={tmp_path / 'run'}"
+    settings = (
+        f"data.train={tmp_path / 'set'}",
+        "data.test=",
+        f"data.workers={workers}",
+        f"out={tmp_path / 'run'}",
+    )
     assert "0.tar has changed" in refused("run", *tiny, *settings)
 
 
@@ -134,7 +153,9 @@ def test_shards_of_the_real_img2dataset_train(tmp_path, datasets, tiny, monkeypa
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     images = datasets / "train images"
     with file_server(images) as server:
-        rows = [f"{server.url}/{path.relative_to(images)},{path.parent.name}" for path in images.glob("*/*.png")]
+        rows = [
+            f"{server.url}/{path.relative_to(images)},{path.parent.name}" for path in images.glob("*/*.png")
+        ]
         urls = write_file(tmp_path / "urls.csv", "\n".join(["url,kind", f"{server.url}/gone.png,red", *rows]))
         options = {"input_format": "csv", "output_format": "webdataset", "output_folder": tmp_path / "shards"}
         options |= {"save_additional_columns": "[kind]", "number_sample_per_shard": 40, "image_size": 32}

@@ -26,7 +26,9 @@ def test_an_epoch_repeats_no_id_and_drops_less_than_a_batch(batch, shards, seed)
     shard_of = np.append(uneven_shards(shards, 100, seed), [shards] * 256)
     order = Order(shard_of, batch, seed)
     first, second = (
-        np.concatenate([order.ids(epoch * order.steps_per_epoch + step) for step in range(order.steps_per_epoch)])
+        np.concatenate(
+            [order.ids(epoch * order.steps_per_epoch + step) for step in range(order.steps_per_epoch)]
+        )
         for epoch in (0, 1)
     )
     assert len(shard_of) - batch < len(set(first)) == len(first)

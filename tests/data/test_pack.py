@@ -28,7 +28,9 @@ def test_shards_are_shuffled_plain_webdataset(datasets):
 def test_a_table_keeps_names_as_typed_and_the_truth_apart(tmp_path):
     for number, name in enumerate(["a.1.jpg", "a.2.jpg", "sub/b.JPEG", "c.jpg"]):
         write_file(tmp_path / name, picture(number))
-    table = write_file(tmp_path / "t.csv", "path;y;true\na.1.jpg;NA;NA\na.2.jpg;007;NA\nsub\\b.JPEG;été;\nc.jpg;;NA")
+    table = write_file(
+        tmp_path / "t.csv", "path;y;true\na.1.jpg;NA;NA\na.2.jpg;007;NA\nsub\\b.JPEG;été;\nc.jpg;;NA"
+    )
     succeeds("pack", table, tmp_path / "set", "--label-column=y", "--truth-column=true")
     found = {key: label for key, label, _ in contents(tmp_path / "set")}
     assert found == {"a.1.jpg": "NA", "a.2.jpg": "007", "sub/b.JPEG": "été"}
@@ -115,7 +117,9 @@ def test_duplicates_are_found_across_classes_and_splits(tmp_path):
 
 @pytest.mark.parametrize("kind", ["prior", "uniform", "pair"])
 def test_derived_datasets_share_the_shards_and_keep_the_truth(tmp_path, datasets, kind):
-    succeeds("derive", datasets / "test", tmp_path / "set", "--imbalance=8", "--noise=0.4", f"--noise-kind={kind}")
+    succeeds(
+        "derive", datasets / "test", tmp_path / "set", "--imbalance=8", "--noise=0.4", f"--noise-kind={kind}"
+    )
     derived = Dataset(tmp_path / "set")
     truth = derived.column("truth")
     assert sorted(np.bincount(truth), reverse=True) == [26, 13, 6, 3]

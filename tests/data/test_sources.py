@@ -17,10 +17,17 @@ def test_webvision_whole_and_fifty_with_its_imagenet_subset(tmp_path):
     succeeds("pack", root, tmp_path / "whole")
     succeeds("pack", root, tmp_path / "fifty", "--subset=50")
     succeeds("pack", root, tmp_path / "val", "--subset=50", "--split=val")
-    succeeds("pack", tmp_path / "ilsvrc", tmp_path / "imagenet", "--classes", tmp_path / "fifty", "--drop-unlisted")
+    succeeds(
+        "pack", tmp_path / "ilsvrc", tmp_path / "imagenet", "--classes", tmp_path / "fifty", "--drop-unlisted"
+    )
 
     found = {name: summary(tmp_path / name) for name in ("whole", "fifty", "val", "imagenet")}
-    assert [(s["num_samples"], len(s["classes"])) for s in found.values()] == [(20, 60), (8, 50), (8, 50), (2, 50)]
+    assert [(s["num_samples"], len(s["classes"])) for s in found.values()] == [
+        (20, 60),
+        (8, 50),
+        (8, 50),
+        (2, 50),
+    ]
     assert ("google/q0005/same.jpg", "n00000049") in {sample[:2] for sample in contents(tmp_path / "fifty")}
 
 

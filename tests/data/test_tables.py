@@ -37,7 +37,9 @@ def test_ways_of_saving_give_the_clean_result(tmp_path, text):
 
 def test_parquet(tmp_path):
     pq.write_table(pa.table(EXPECTED | {"Number": [1, None, 3]}), tmp_path / "t.parquet")
-    assert read_columns(tmp_path / "t.parquet", ["path", "label"], ["number"]) == EXPECTED | {"number": ["1", "", "3"]}
+    assert read_columns(tmp_path / "t.parquet", ["path", "label"], ["number"]) == EXPECTED | {
+        "number": ["1", "", "3"]
+    }
 
 
 @pytest.mark.parametrize(

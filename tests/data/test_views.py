@@ -19,7 +19,9 @@ from tests.support.images import picture, write_file
 def test_crops_have_torchvisions_distribution(size):
     torch.manual_seed(0)
     image = torch.empty(3, *size)
-    expected = np.array([v2.RandomResizedCrop.get_params(image, (0.2, 1), (3 / 4, 4 / 3)) for _ in range(3000)])
+    expected = np.array(
+        [v2.RandomResizedCrop.get_params(image, (0.2, 1), (3 / 4, 4 / 3)) for _ in range(3000)]
+    )
     random = np.random.default_rng(0).random((3000, crops.NUM_DRAWS), np.float32)
     found = crops.resized_boxes(np.full((3000, 2), size), 0.2, random)
     assert max(ks_2samp(found[:, side], expected[:, side]).statistic for side in range(4)) < 0.04
@@ -45,7 +47,9 @@ def test_blur_equals_torchvisions():
     images, sigmas = torch.rand(4, 3, 224, 224), [0, 0.1, 1.0, 2.0]
     unchanged = torch.cat([torch.eye(3).flatten(), torch.zeros(1)]).expand(4, -1)
     found = colour.distort(images, torch.column_stack([unchanged, torch.tensor(sigmas)]))
-    expected = [v2.functional.gaussian_blur(x, 23, s) if s else x for x, s in zip(images, sigmas, strict=True)]
+    expected = [
+        v2.functional.gaussian_blur(x, 23, s) if s else x for x, s in zip(images, sigmas, strict=True)
+    ]
     torch.testing.assert_close(found, torch.stack(expected), atol=2 / 255, rtol=0)
 
 
@@ -63,6 +67,8 @@ def test_resident_views_equal_those_from_shards(tmp_path, crop):
     results = []
     for resident in False, True:
         data = Data(train=tmp_path / "set", image_size=32, resident=resident)
-        views = TrainingViews(open_reader(Dataset(data.train), data), data, 0, torch.device("cpu"), crop, 0.2, True)
+        views = TrainingViews(
+            open_reader(Dataset(data.train), data), data, 0, torch.device("cpu"), crop, 0.2, True
+        )
         results.append(views.finish(views.select(views.load(np.arange(16), epoch=3), 1)))
     torch.testing.assert_close(*results, atol=4 / 255, rtol=0)

@@ -39,9 +39,18 @@ def hosts():
 
 def test_a_cut_link_ends_both_nodes_and_the_job_resumes(hosts, launchers, longer, undisturbed, tmp_path):
     def agents():
-        command = launchers / "torchrun.sh", "run", *longer, f"runtime.timeout_seconds={TIMEOUT}", f"out={tmp_path}"
+        command = (
+            launchers / "torchrun.sh",
+            "run",
+            *longer,
+            f"runtime.timeout_seconds={TIMEOUT}",
+            f"out={tmp_path}",
+        )
         shared = {"NODES": 2, "MASTER_ADDR": ADDRESSES[0], "GLOO_SOCKET_IFNAME": "cable"}
-        return [start("ip", "netns", "exec", host, *command, NODE_RANK=n, **shared) for n, host in enumerate(hosts)]
+        return [
+            start("ip", "netns", "exec", host, *command, NODE_RANK=n, **shared)
+            for n, host in enumerate(hosts)
+        ]
 
     running = agents()
     try:

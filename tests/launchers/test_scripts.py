@@ -11,8 +11,12 @@ from tests.support.runs import model_bytes
 
 
 def start(*command, **variables):
-    environment = os.environ | {"PYTHON": sys.executable} | {name: str(value) for name, value in variables.items()}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    environment = (
+        os.environ | {"PYTHON": sys.executable} | {name: str(value) for name, value in variables.items()}
+    )
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
 
 
 def outcome(process):
@@ -46,7 +50,10 @@ def test_several_nodes_without_a_head_node_are_an_error(launchers, tmp_path):
 
 def test_the_deepspeed_hostfile_script(launchers, longer, undisturbed, tmp_path):
     hostfile = write_file(tmp_path / "my hosts", "127.0.0.1 slots=1\n127.0.0.2 slots=1\n")
-    command, port = [launchers / "deepspeed.sh", hostfile, "run", *longer, f"out={tmp_path / 'my run'}"], free_port()
+    command, port = (
+        [launchers / "deepspeed.sh", hostfile, "run", *longer, f"out={tmp_path / 'my run'}"],
+        free_port(),
+    )
     for process in [start(*command, NODE_RANK=node, MASTER_PORT=port) for node in (0, 1)]:
         code, output = outcome(process)
         assert code == 0, output

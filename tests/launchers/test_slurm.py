@@ -19,7 +19,9 @@ def cluster():
 
 def submit(cluster, script, folder, *arguments, options=()):
     folder.mkdir()
-    return cluster.call("sbatch", "--parsable", "--nodes=2", "--output=log", *options, script, *arguments, cwd=folder)
+    return cluster.call(
+        "sbatch", "--parsable", "--nodes=2", "--output=log", *options, script, *arguments, cwd=folder
+    )
 
 
 def ended(cluster, number):
@@ -38,7 +40,9 @@ def ended(cluster, number):
     [("torchrun", ["--signal=USR1", "--batch"]), ("deepspeed", ["--signal=TERM", "--full"])],
     ids=["time-limit warning", "pre-emption"],
 )
-def test_a_signalled_job_requeues_and_loses_nothing(cluster, launchers, longer, undisturbed, tmp_path, launcher, signal):
+def test_a_signalled_job_requeues_and_loses_nothing(
+    cluster, launchers, longer, undisturbed, tmp_path, launcher, signal
+):
     folder = tmp_path / "my job"
     number = submit(cluster, launchers / f"slurm-{launcher}.sbatch", folder, "run", *longer, "out=my run")
     wait_until(lambda: logged(folder / "my run", "finetune"))

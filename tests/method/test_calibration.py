@@ -23,14 +23,18 @@ def transcription(features, q, gamma, alpha):
         omega = {c: n[c] * np.sum((mu[c] - mu[k]) ** 2) / total for c in C}
         yield (
             gamma * sum(omega[c] * mu[c] for c in C) + (1 - gamma) * mu[k],
-            gamma * sum(omega[c] * sigma[c] for c in C) + (1 - gamma) * sigma[k] + alpha * np.ones_like(sigma[k]),
+            gamma * sum(omega[c] * sigma[c] for c in C)
+            + (1 - gamma) * sigma[k]
+            + alpha * np.ones_like(sigma[k]),
         )
 
 
 @pytest.mark.parametrize("counts", [[500, 300, 180, 100, 60, 40, 5], [30, 50, 48, 46, 44, 42, 40, 38, 36, 3]])
 def test_calibrated_gaussians_and_their_samples_follow_the_formulas(counts):
     random = np.random.default_rng(0)
-    features = [random.normal(size=(n, 4)) @ random.normal(size=(4, 4)) / 2 + random.normal(size=4) for n in counts]
+    features = [
+        random.normal(size=(n, 4)) @ random.normal(size=(4, 4)) / 2 + random.normal(size=4) for n in counts
+    ]
     moments = [Moments.of(torch.from_numpy(rows)) for rows in features]
     means = torch.stack([each.mean for each in moments])
     blends = calibration.calibrate(means.numpy(), np.array(counts), 3, 0.3, 0.2, "distance")
@@ -38,9 +42,13 @@ def test_calibrated_gaussians_and_their_samples_follow_the_formulas(counts):
     for k, (mean, covariance) in enumerate(transcription(features, 3, 0.3, 0.2)):
         weights = blends[k].weights.items()
         np.testing.assert_allclose(sum(w * means[c] for c, w in weights), mean, atol=1e-12)
-        np.testing.assert_allclose(sum(w * moments[c].covariance for c, w in weights) + blends[k].alpha, covariance)
+        np.testing.assert_allclose(
+            sum(w * moments[c].covariance for c, w in weights) + blends[k].alpha, covariance
+        )
         generator = torch.Generator().manual_seed(k)
-        draws = calibration.sample(blends[k], means, lambda c: moments[c].factor(), 200_000, generator).numpy()
+        draws = calibration.sample(
+            blends[k], means, lambda c: moments[c].factor(), 200_000, generator
+        ).numpy()
         np.testing.assert_allclose(draws.mean(0), mean, atol=0.02)
         np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.04)
 

@@ -22,8 +22,12 @@ def test_exact_scores_equal_scikit_learns(count, dim, k, offset):
 
 def test_approximate_scores_find_the_same_outliers():
     random = np.random.default_rng(0)
-    vectors = 3 * random.normal(size=(30, 32))[random.integers(30, size=12000)] + random.normal(size=(12000, 32))
-    found, expected = (set(np.argsort(scores)[-1200:]) for scores in (lof_scores(vectors), reference(vectors)))
+    vectors = 3 * random.normal(size=(30, 32))[random.integers(30, size=12000)] + random.normal(
+        size=(12000, 32)
+    )
+    found, expected = (
+        set(np.argsort(scores)[-1200:]) for scores in (lof_scores(vectors), reference(vectors))
+    )
     assert len(found & expected) >= 0.95 * 1200
 
 
@@ -37,7 +41,9 @@ def test_fewer_points_than_neighbours(count):
 
 def test_missing_candidates_are_never_neighbours():
     vectors = np.arange(4.0)[:, None]
-    distances, ids = neighbors._measure(vectors, np.array([[0, 1, -1], [1, 0, -1], [-1, 2, 1], [3, -1, 0]]), 1)
+    distances, ids = neighbors._measure(
+        vectors, np.array([[0, 1, -1], [1, 0, -1], [-1, 2, 1], [3, -1, 0]]), 1
+    )
     assert ids[:, 0].tolist() == [1, 0, 1, 0]
     assert distances[:, 0].tolist() == [1, 1, 1, 3]
 

@@ -4,8 +4,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 
 import pytest
 from safetensors.torch import load_file
@@ -79,7 +77,9 @@ def test_a_nan_on_one_rank_stops_all_and_is_never_saved(tiny, tmp_path):
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_when_a_rank_dies_or_freezes_the_others_end(tiny, tmp_path, fault):
-    job = Ranks(2, with_fault, fault, 1, "pretrain", 3, "run", *tiny, "runtime.timeout_seconds=3", f"out={tmp_path}")
+    job = Ranks(
+        2, with_fault, fault, 1, "pretrain", 3, "run", *tiny, "runtime.timeout_seconds=3", f"out={tmp_path}"
+    )
     job.processes[0].join(60)
     assert job.wait(0)[0] not in (0, None), job.output
 
@@ -98,9 +98,12 @@ def stopping_after_one_part(title, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("title", "module", "function"), [("embed", embed, "write_rows"), ("calibrate: fit", calibrate, "_fit")]
+    ("title", "module", "function"),
+    [("embed", embed, "write_rows"), ("calibrate: fit", calibrate, "_moments")],
 )
-def test_embedding_and_calibration_resume_by_part(tiny, tmp_path, finished_run, monkeypatch, title, module, function):
+def test_embedding_and_calibration_resume_by_part(
+    tiny, tmp_path, finished_run, monkeypatch, title, module, function
+):
     command = "run", *tiny, f"pretrain.reuse={finished_run}", f"out={tmp_path}"
     assert Ranks(1, stopping_after_one_part, title, *command).wait() == [STOPPED]
     calls, original = [], getattr(module, function)
@@ -115,7 +118,15 @@ def test_embedding_and_calibration_resume_by_part(tiny, tmp_path, finished_run, 
     [
         ("pretrain", ["recipe=rcal", "pretrain.bn_groups=4", "pretrain.lr=0.003", "pretrain.epochs=3"]),
         ("finetune", ["pretrain.epochs=0", "finetune.zero_stage=2"]),
-        ("finetune", ["pretrain.epochs=0", "finetune.zero_stage=1", "finetune.optimizer=adam", "finetune.head_lr=1e-3"]),
+        (
+            "finetune",
+            [
+                "pretrain.epochs=0",
+                "finetune.zero_stage=1",
+                "finetune.optimizer=adam",
+                "finetune.head_lr=1e-3",
+            ],
+        ),
     ],
     ids=["moco", "zero2-sgd", "zero1-adam"],
 )

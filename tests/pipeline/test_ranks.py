@@ -33,14 +33,17 @@ def test_row_i_is_the_embedding_of_id_i(finished_run, datasets):
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_embeddings_statistics_and_metrics_are_one_ranks(finished_run, tiny, tmp_path, ranks):
-    """With the same threads a rank, the tolerance is zero."""
+    """With the same threads a rank, the tolerance is zero; the audit's float32 sums agree within 1e-3."""
     run = shutil.copytree(finished_run, tmp_path / "run")
-    for stage in "embed", "calibrate", "evaluate":
+    for stage in "embed", "lof", "audit", "calibrate", "evaluate":
         shutil.rmtree(run / stage)
     Ranks(ranks, command_line, "run", *tiny, f"out={run}").succeed()
     for file in "embed/embeddings.npy", "calibrate/samples.npy":
         np.testing.assert_array_equal(np.load(run / file), np.load(finished_run / file))
     np.testing.assert_equal(*(load_file(r / "calibrate/statistics.safetensors") for r in (run, finished_run)))
+    found, expected = (load_file(r / "audit/findings.safetensors") for r in (run, finished_run))
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-3, err_msg=name)
     assert scores(run) == scores(finished_run)
     assert scores(run)["num_samples"] == 101
 
@@ -75,7 +78,9 @@ def test_torchrun_and_deepspeed_give_the_same_model_and_it_reproduces_the_metric
 
 def test_a_mistake_under_torchrun_is_printed_once(tiny, tmp_path):
     command = [BIN / "torchrun", "--standalone", "--nproc-per-node=2", "-m", "rcal_dist", "run", *tiny]
-    result = subprocess.run([*command, "finetune.batch_size=13", f"out={tmp_path}"], capture_output=True, text=True)
+    result = subprocess.run(
+        [*command, "finetune.batch_size=13", f"out={tmp_path}"], capture_output=True, text=True
+    )
     assert result.stderr.count("error: finetune.batch_size=13 does not divide among 2 ranks") == 1
     assert not list(tmp_path.iterdir())
 

@@ -37,7 +37,11 @@ def test_a_change_redoes_only_what_depends_on_it(run, tiny):
 
 def test_new_labels_keep_pretraining_and_embeddings(run, tiny, datasets, tmp_path):
     succeeds("derive", datasets / "train", tmp_path / "noisy", "--noise=0.2")
-    assert redone(*tiny, f"out={run}", f"data.train={tmp_path / 'noisy'}") == ["calibrate", "finetune", "evaluate"]
+    assert redone(*tiny, f"out={run}", f"data.train={tmp_path / 'noisy'}") == [
+        "calibrate",
+        "finetune",
+        "evaluate",
+    ]
 
 
 def test_runs_share_one_pretraining(finished_run, tiny, tmp_path):
@@ -68,7 +72,9 @@ def test_test_classes_are_matched_by_name(run, tiny, datasets, tmp_path):
     succeeds("pack", datasets / "test images", tmp_path / "test", "--classes", names, "--drop-unlisted")
     succeeds("run", *tiny, f"out={run}", f"data.test={tmp_path / 'test'}")
     assert scores(run)["per_class"] == whole | {"grey": {"train_samples": 5, "test_samples": 0, "top1": None}}
-    assert scores(run)["balanced_top1"] == pytest.approx(sum(whole[c]["top1"] for c in ("red", "blue", "green")) / 3)
+    assert scores(run)["balanced_top1"] == pytest.approx(
+        sum(whole[c]["top1"] for c in ("red", "blue", "green")) / 3
+    )
 
 
 def test_test_images_in_the_training_set_are_counted(run, tiny, tmp_path):
@@ -112,7 +118,12 @@ def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset):
     for split in "train", "test":
         succeeds("pack", root, tmp_path / split, f"--split={split}", *options)
     settings = [f"data.{split}={tmp_path / split}" for split in ("train", "test")]
-    settings += ["finetune.epochs=2", "finetune.batch_size=8", "tracking.enabled=false", "model.pretrained=false"]
+    settings += [
+        "finetune.epochs=2",
+        "finetune.batch_size=8",
+        "tracking.enabled=false",
+        "model.pretrained=false",
+    ]
     if preset != "quickstart":
         settings += ["pretrain.epochs=1", "pretrain.batch_size=8", "calibrate.samples_per_class=8"]
     if not preset.startswith("cifar"):

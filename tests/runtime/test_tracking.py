@@ -27,7 +27,11 @@ def only_run(uri, name):
 
 def delivered(uri, name, metric):
     client, run = only_run(uri, name)
-    return {entry.step: entry.value for entry in client.get_metric_history(run.info.run_id, metric)} if run else {}
+    return (
+        {entry.step: entry.value for entry in client.get_metric_history(run.info.run_id, metric)}
+        if run
+        else {}
+    )
 
 
 def test_four_ranks_and_a_changed_resume_are_one_run(tiny, datasets, tmp_path):
@@ -42,7 +46,12 @@ def test_four_ranks_and_a_changed_resume_are_one_run(tiny, datasets, tmp_path):
     assert (run.data.params["ranks"], run.data.tags["changed.ranks"]) == ("4", "1")
     assert run.data.params["dataset_fingerprint"] == Dataset(datasets / "train").fingerprint
     assert run.data.metrics["evaluate/top1"] == scores(out)["top1"]
-    assert {"pretrain/knn_top1", "embed/seconds", "calibrate/seconds", "finetune/drift"} <= run.data.metrics.keys()
+    assert {
+        "pretrain/knn_top1",
+        "embed/seconds",
+        "calibrate/seconds",
+        "finetune/drift",
+    } <= run.data.metrics.keys()
     model = client.download_artifacts(run.info.run_id, "finetune/model.safetensors", tmp_path)
     assert open(model, "rb").read() == (out / "model/model.safetensors").read_bytes()  # noqa: PTH123, SIM115
 
@@ -113,7 +122,9 @@ def test_a_job_ends_although_the_server_never_recovers(tiny, finished_run, tmp_p
     out = shutil.copytree(finished_run, tmp_path / "run")
     shutil.rmtree(out / "evaluate")
     with serving(Troubled) as server:
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}" if trouble == "refuses" else server.url)
+        monkeypatch.setenv(
+            "MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}" if trouble == "refuses" else server.url
+        )
         assert "rcal sync" in succeeds("run", *tiny, "tracking.enabled=true", f"out={out}").output
         assert "Exception" in (out / "tracking/courier.log").read_text(), "it gave up, and was not killed"
         released.set()

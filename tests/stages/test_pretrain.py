@@ -14,8 +14,12 @@ def test_keys_use_other_batchnorm_groups_than_their_queries(tiny):
         training = pretrain.training(job, job.initial_encoder())
         task, groups = training.task.train(), {"query": [], "key": []}
         for name, seen in groups.items():
-            getattr(task, name).register_forward_pre_hook(lambda _, x, seen=seen: seen.append(x[0].sum((1, 2, 3))))
-        twice_the_same_view = {name: x if name == "ids" else x[:, [0, 0]] for name, x in training.load(0).items()}
+            getattr(task, name).register_forward_pre_hook(
+                lambda _, x, seen=seen: seen.append(x[0].sum((1, 2, 3)))
+            )
+        twice_the_same_view = {
+            name: x if name == "ids" else x[:, [0, 0]] for name, x in training.load(0).items()
+        }
         task(twice_the_same_view, 0)
     queries, keys = ([set(group.tolist()) for group in seen] for seen in groups.values())
     assert set.union(*queries) == set.union(*keys)
@@ -56,12 +60,16 @@ def test_two_ranks_train_as_one_rank_with_two_groups(tiny, tmp_path):
     settings = *tiny, "pretrain.epochs=1", "pretrain.lr=0.003"
     succeeds("pretrain", *settings, f"out={tmp_path / 'one'}")
     Ranks(2, command_line, "pretrain", *settings, f"out={tmp_path / 'two'}").succeed()
-    assert logged(tmp_path / "two", "pretrain") == pytest.approx(logged(tmp_path / "one", "pretrain"), abs=2e-3)
+    assert logged(tmp_path / "two", "pretrain") == pytest.approx(
+        logged(tmp_path / "one", "pretrain"), abs=2e-3
+    )
 
 
 def test_a_collapsed_encoder_is_reported(tiny, tmp_path, finished_run):
     weights = {name: w * (w.ndim < 4) for name, w in Encoder("convnet6", 16).backbone.state_dict().items()}
-    save_file({k: w + 1 if k.endswith("bias") else w for k, w in weights.items()}, tmp_path / "dead.safetensors")
+    save_file(
+        {k: w + 1 if k.endswith("bias") else w for k, w in weights.items()}, tmp_path / "dead.safetensors"
+    )
     settings = f"model.weights={tmp_path / 'dead.safetensors'}", "pretrain.lr=1e-20", "pretrain.epochs=1"
     assert "has collapsed" in succeeds("pretrain", *tiny, *settings, f"out={tmp_path / 'run'}").output
     assert logged(tmp_path / "run", "pretrain", "feature_spread")[8] < 0.02

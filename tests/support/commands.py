@@ -78,10 +78,16 @@ class Ranks:
 
     def __init__(self, count, function, *arguments):
         self.log = Path(tempfile.mkstemp(suffix=".log")[1])
-        shared = {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+        shared = {
+            "WORLD_SIZE": count,
+            "LOCAL_WORLD_SIZE": count,
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": free_port(),
+        }
         self.processes = [
             _processes.Process(
-                target=_become_rank, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, self.log, function, arguments)
+                target=_become_rank,
+                args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, self.log, function, arguments),
             )
             for rank in range(count)
         ]

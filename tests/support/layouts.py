@@ -25,12 +25,14 @@ def webvision(root):
     ):
         names = [pattern.format(number) for number in range(len(labels))]
         write_photos(root / folder, names, seed)
-        write_file(root / f"info/{file}.txt", "".join(f"{n} {k}\n" for n, k in zip(names, labels, strict=True)))
+        write_file(
+            root / f"info/{file}.txt", "".join(f"{n} {k}\n" for n, k in zip(names, labels, strict=True))
+        )
     return root
 
 
 def clothing1m(root, annotations=""):
-    """Images 0 to 11 have noisy labels, and 10 to 15 clean ones. Image 10 is wrongly listed for training too."""
+    """Images 0 to 11 have noisy labels, and 10 to 15 clean ones. Test image 10 is listed for training too."""
     names = [f"images/3/17/{number},789.jpg" for number in range(16)]
     write_photos(root, names, 0)
     files = {

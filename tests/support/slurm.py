@@ -39,7 +39,10 @@ def cluster():
         key, munge = folder / "munge.key", folder / "munge.socket"
         key.write_bytes(os.urandom(128))
         key.chmod(0o400)
-        nodes = [f"NodeName=n{n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} CPUs=1" for n in (1, 2)]
+        nodes = [
+            f"NodeName=n{n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} CPUs=1"
+            for n in (1, 2)
+        ]
         settings = f"""
             ClusterName=test
             SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1)

@@ -1,0 +1,35 @@
+"""rcal+ with a pretrained backbone trained, against it frozen and against a balanced loss with mixup.
+
+python -m benchmarks.backbone DATA WORK
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.runs import packed, parser, print_table, scores
+
+# Set, labels, image size, epochs with the backbone trained.
+CASES = [("clothing", "noise40", 96, 6), ("cifar10-lt", "human40", 64, 3)]
+PEER = ["recipe=erm", "parts.balanced_loss=true", "parts.mixup=true"]
+
+
+def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
+    for name, column, size, epochs in CASES:
+        frozen = [
+            *packed(data, work, name, column),
+            f"data.image_size={size}",
+            f"out={work / 'backbone' / name}",
+        ]
+        trained = [
+            *frozen,
+            "finetune.freeze_backbone=false",
+            f"finetune.epochs={epochs}",
+            "finetune.batch_size=64",
+        ]
+        results = [scores(work, "quickstart", *own, *settings) for own in (frozen, trained + PEER, trained)]
+        yield [name, column, size, epochs, *(result["balanced_top1"] for result in results)]
+
+
+if __name__ == "__main__":
+    header = ["Set", "Labels", "Pixels", "Epochs", "rcal+, frozen", "Balanced loss + mixup", "rcal+"]
+    print_table(header, rows(**vars(parser(__doc__).parse_args())))

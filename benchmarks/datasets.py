@@ -1,0 +1,82 @@
+"""How opening an index and packing images grow with their size.
+
+python -m benchmarks.datasets
+"""
+
+import io
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from rcal_dist.config.schema import Data
+from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
+from rcal_dist.data.order import Order
+from rcal_dist.data.pack import pack
+from rcal_dist.data.sources import list_source
+from rcal_dist.data.views import central_views, open_reader
+
+ROWS, FEW_IMAGES = 2_400_000, 2000
+
+
+def write_images(folder: Path, count: int) -> Path:
+    random = np.random.default_rng(0)
+    for number in range(count):
+        encoded = io.BytesIO()
+        Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).resize((256, 256)).save(
+            encoded, "jpeg"
+        )
+        path = folder / str(number % 10) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded.getvalue())
+    return folder
+
+
+def enlarge(small: Dataset, folder: Path) -> None:
+    """An index of WebVision's length, whose many shards are the small dataset's few, listed over and over."""
+    ids = np.arange(ROWS)
+    samples = small.table().take(ids % len(small)).drop_columns(["id", "shard", "key"])
+    shard = small.column("shard")[ids % len(small)] + ids // len(small) * len(small.shards)
+    samples = samples.append_column("shard", pa.array(shard))
+    samples = samples.append_column(
+        "key", pa.array([f"google/q{i % 1632:04d}/{i:014d}.jpg" for i in range(ROWS)])
+    )
+    write_dataset(
+        folder, samples, SKIPPED.empty_table(), small.classes, small.shards * (ROWS // len(small)), ""
+    )
+
+
+def first_batch(folder: Path) -> tuple[float, float]:
+    """Seconds, and the peak megabytes beyond imports."""
+
+    def megabytes(field: str) -> float:
+        return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) / 1000
+
+    before, started = megabytes("VmRSS:"), time.perf_counter()
+    dataset, settings = Dataset(folder), Data(train=folder)
+    ids = Order(dataset.column("shard"), 256, seed=0).ids(0)
+    assert len(central_views(open_reader(dataset, settings), ids.tolist(), settings)) == len(
+        dataset.labels[ids]
+    )
+    return time.perf_counter() - started, megabytes("VmHWM:") - before
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        work, seconds = Path(name), {}
+        for count in FEW_IMAGES, 10 * FEW_IMAGES:
+            source, started = write_images(work / f"images{count}", count), time.perf_counter()
+            dataset = pack(list_source(source), work / f"packed{count}")
+            seconds[count] = time.perf_counter() - started
+            print(
+                f"packing {count:,} images: {seconds[count]:.1f} s, {seconds[count] / seconds[FEW_IMAGES]:.1f}×"
+            )
+        enlarge(dataset, work / "large")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            took, memory = fresh.submit(first_batch, work / "large").result()
+        print(f"first batch of 256 from {ROWS:,} rows: {took:.1f} s, {memory:.0f} MB beyond imports")

@@ -1,0 +1,61 @@
+"""How true classes turn into given labels, fitted by EM with no noise pattern assumed."""
+
+import torch
+from torch import Tensor
+
+from rcal_dist.method.audit.space import Total
+
+NOISE_PRIOR_ROWS = 500.0  # A smaller class mostly borrows the noise pattern of the whole set.
+FIRST_NOISE_RATE = 0.3
+BLEND_PRIOR = torch.tensor([15.0, 3.0])  # Mean and deviation of the cosine's and ridge's factors.
+CONFIDENCE_POWER = 6.0
+
+
+class NoiseModel:
+    """p(given | x) = sum over true classes of softmax(blend . evidence + log counts) * T."""
+
+    def __init__(self, given: Tensor) -> None:
+        self.present = (given > 0).float()
+        self.blend = BLEND_PRIOR * torch.tensor([2 / 3, 0.0])
+        self.log_counts = given.log()
+        self.noise = (1 - FIRST_NOISE_RATE) * torch.eye(len(given))
+        self.noise += FIRST_NOISE_RATE * given / given.sum()
+
+    def posterior(self, evidence: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return class probabilities [B, K] before and after seeing the labels."""
+        logits = torch.tensordot(self.blend, evidence, 1) + self.log_counts
+        # The floor keeps the products clear of denormal numbers, which are slow.
+        p = logits.log_softmax(1).clamp_min_(-40).exp_() * self.present
+        q = p * self.noise.T[labels]
+        return p, q.div_(q.sum(1, keepdim=True))
+
+    def step_blend(self, evidence: Tensor, p: Tensor, q: Tensor, total: Total) -> None:
+        """Take one Newton step; the prior keeps it finite on tiny or separable sets."""
+        centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
+        gradient = total(centred @ q.flatten()) + (BLEND_PRIOR - self.blend) / BLEND_PRIOR**2
+        hessian = total((centred * p.flatten()) @ centred.T) + torch.diag(BLEND_PRIOR**-2)
+        step = torch.linalg.solve(hessian, gradient)
+        self.blend = self.blend + step / (2 * step.abs() / BLEND_PRIOR).max().clamp_min(1)
+
+    def fit_noise(self, joints: Tensor) -> None:
+        """Set the counts and T from `joint_counts` [2, K, K]."""
+        self.log_counts = ((joints[0].sum(1) + 0.5) * self.present).log()
+        joint = joints[1] * joints[0].sum() / joints[1].sum()
+        eye = torch.eye(len(joint))
+        errors = (joint * (1 - eye)).sum(0)
+        rate = (errors.sum() + 0.5) / (joint.sum() + 1)
+        # The shared pattern: one rate, and errors land on each label as often as they do overall.
+        landing = (errors + 1) * self.present * (1 - eye)
+        shared = (1 - rate) * eye + rate * torch.nn.functional.normalize(landing, p=1, dim=1)
+        self.noise = torch.nn.functional.normalize(joint + NOISE_PRIOR_ROWS * shared, p=1, dim=1)
+
+
+def joint_counts(p: Tensor, q: Tensor, labels: Tensor) -> Tensor:
+    """Return expected rows by (true, given), plain and weighted by confidence: [2, K, K].
+
+    A row that is only hard to classify looks like noise, so T comes mostly from the clear rows.
+    The confidence ignores the row's label, so this does not hide errors.
+    """
+    both = torch.stack([q, q * p.amax(1, keepdim=True) ** CONFIDENCE_POWER], 1)
+    by_label = torch.zeros(q.shape[1], 2, q.shape[1]).index_add_(0, labels, both)
+    return by_label.permute(1, 2, 0).contiguous()

@@ -1,0 +1,91 @@
+"""The space in which the audit compares embeddings: centred, partly whitened, unit length."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Embeddings = NDArray[Any]  # [N, D], usually a memory map.
+Total = Callable[[Tensor], Tensor]  # Returns a tensor's sum over the ranks.
+
+BLOCK_ROWS = 2048
+SAMPLE_ROWS = 32_768
+MAX_DIM = 512
+# Added to every eigenvalue, in mean eigenvalues. Full whitening would amplify the noise.
+SHRINKAGE = 3.0
+RIDGE = 10.0
+
+
+def read(embeddings: Embeddings, rows: Tensor) -> Tensor:
+    """Return `rows` [B] of `embeddings` [N, D] as float32 [B, D]."""
+    return torch.from_numpy(np.asarray(embeddings[rows.numpy()])).float()
+
+
+def blocks(embeddings: Embeddings, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the row numbers [B] and float32 values [B, D] of `rows`, a block at a time."""
+    for start in range(0, len(rows), BLOCK_ROWS):
+        index = rows[start : start + BLOCK_ROWS]
+        yield index, read(embeddings, index)
+
+
+def sample_rows(count: int, limit: int, seed: int) -> Tensor:
+    """Return at most `limit` sorted row numbers below `count`, the same on every rank."""
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+    return order[:limit].sort().values
+
+
+@dataclass(frozen=True)
+class Space:
+    """Maps z to x = centre(z) @ whiten / length, which does not depend on z's offset or scale."""
+
+    mean: Tensor  # [D]
+    spread: float  # Root mean square of z - mean.
+    whiten: Tensor  # [D, d]
+    usual_length: float  # Root mean square length of a whitened row.
+    inverse_gram: Tensor  # [d + 1, d + 1], of ridge regression on (x, 1) over all rows.
+
+    def centre(self, z: Tensor) -> Tensor:
+        """Return z [B, D] with zero mean and unit spread."""
+        return (z - self.mean).div_(self.spread)
+
+    def measure(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the whitened length [B] and the ridge leverage [B] of z [B, D]."""
+        x, length = _unit(self.centre(z) @ self.whiten)
+        return length, ((x @ self.inverse_gram) * x).sum(1)
+
+
+def fit_space(embeddings: Embeddings, seed: int) -> Space:
+    """Fit the space on a bounded sample of `embeddings` [N, D]; every rank gets the same."""
+    count, dim = embeddings.shape
+    rows = sample_rows(count, SAMPLE_ROWS, seed)
+    mean = _added(z.double().sum(0) for _, z in blocks(embeddings, rows)) / len(rows)
+    square = _added((z - mean).square().sum() for _, z in blocks(embeddings, rows))
+    mean, spread = mean.float(), float(square / (len(rows) * dim)) ** 0.5 or 1.0
+
+    def centred() -> Iterator[Tensor]:
+        return ((z - mean) / spread for _, z in blocks(embeddings, rows))
+
+    values, vectors = torch.linalg.eigh(_added((z.T @ z).double() for z in centred()) / len(rows))
+    # Counting only directions that the rows can span keeps a tiny set from being whitened flat.
+    kept = min(dim, len(rows), MAX_DIM)
+    shrunk = values[-kept:] + SHRINKAGE * dim / kept
+    whiten = (vectors[:, -kept:] / shrunk.sqrt()).float()
+    length = max(float((values[-kept:] / shrunk).sum()), 1e-12) ** 0.5
+    units = (_unit(z @ whiten)[0] for z in centred())
+    gram = _added((x.T @ x).double() for x in units) * (count / len(rows))
+    return Space(mean, spread, whiten, length, torch.linalg.inv(gram + RIDGE * torch.eye(kept + 1)).float())
+
+
+def _unit(whitened: Tensor) -> tuple[Tensor, Tensor]:
+    """Return unit rows with a column of ones, [B, d + 1], and the lengths [B] divided out."""
+    length = whitened.norm(dim=1).clamp_min(1e-6)
+    return torch.nn.functional.pad(whitened / length[:, None], (0, 1), value=1.0), length
+
+
+def _added(tensors: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(torch.add, tensors)

@@ -1,0 +1,63 @@
+"""Step 3: each image's Local Outlier Factor within its labelled class. Ranks split the classes."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rcal_dist.console import warn
+from rcal_dist.data.classes import class_members
+from rcal_dist.data.rows import take_rows
+from rcal_dist.method.lof import local_outlier_factor
+from rcal_dist.method.neighbors import has_gpu_search
+from rcal_dist.runtime.sharing import Share
+from rcal_dist.runtime.world import World
+from rcal_dist.stages.embed import stored_embeddings
+from rcal_dist.stages.job import Job
+from rcal_dist.tensor_file import load_tensors, save_tensors
+
+LOF_FILE = "lof.safetensors"
+
+
+def inputs(job: Job) -> dict[str, Any]:
+    return {
+        "labels": job.train.fingerprint,
+        **job.config.calibrate.model_dump(include={"neighbors", "exact"}),
+    }
+
+
+def run(job: Job, folder: Path) -> None:
+    settings, members = job.config.calibrate, class_members(job.train.labels, len(job.train.classes))
+    scores = lof_by_class(
+        stored_embeddings(job), members, folder / "scratch", job.world, settings.neighbors, settings.exact
+    )
+    job.world.on_leader(lambda: save_tensors(folder / LOF_FILE, {"lof": torch.from_numpy(scores)}))
+
+
+def lof_by_class(
+    embeddings: NDArray[Any],
+    members: list[NDArray[np.intp]],
+    scratch: Path,
+    world: World,
+    neighbors: int = 20,
+    exact: bool = False,
+) -> NDArray[np.float32]:
+    """[N], on every rank. A rank holds one class at a time."""
+    if world.device.type == "cuda" and not has_gpu_search():
+        warn("This FAISS has no GPU support, so neighbours are searched on the CPU. Install faiss-gpu.")
+    for label in Share("lof", [len(ids) for ids in members], scratch / "scored", world):
+        found = local_outlier_factor(
+            take_rows(embeddings, members[label]).numpy(), neighbors, exact, world.device.index
+        )
+        save_tensors(scratch / f"{label}.lof", {"lof": torch.from_numpy(found).float()})
+    scores = torch.zeros(len(embeddings))
+    for label in range(world.rank, len(members), world.size):
+        if len(members[label]):
+            scores[members[label]] = load_tensors(scratch / f"{label}.lof")[0]["lof"]
+    return world.total(scores).numpy()
+
+
+def stored_lof(job: Job) -> NDArray[np.float32]:
+    return load_tensors(job.folder("lof") / LOF_FILE)[0]["lof"].numpy()

@@ -1,0 +1,14 @@
+from benchmarks import cifar_grid
+from tests.support import layouts
+
+
+def test_a_cell_of_the_cifar_grid_runs_and_resumes(tmp_path, monkeypatch):
+    layouts.cifar(tmp_path / "data", 10)
+    settings = ["pretrain.epochs=1", "pretrain.batch_size=8", "finetune.epochs=1", "finetune.batch_size=8"]
+    settings += ["calibrate.samples_per_class=8"]
+    monkeypatch.setattr(cifar_grid, "PUBLISHED", {("cifar10", 2): cifar_grid.PUBLISHED["cifar10", 10]})
+    first, again = (
+        next(cifar_grid.rows(tmp_path / "data", tmp_path / "work", settings, seeds=1)) for _ in "12"
+    )
+    assert first == again
+    assert len(list((tmp_path / "work/results").iterdir())) == 3
