@@ -1,38 +1,40 @@
-"""The paper's ablation and each part that rcal+ adds, from scratch on cifar10-lt with 40% noise.
+"""The paper's ablation, and that of rcal+, from scratch on cifar10-lt with 40% noise.
 
 python -m benchmarks.ablation DATA WORK
 """
 
+from collections.abc import Iterator
+from pathlib import Path
+
 from benchmarks.runs import packed, parser, print_table, scores
 
-# Each row switches one more part on.
-LADDER = {
-    "`erm`": None,
-    "+ MoCo (CL)": "contrastive",
-    "+ sampled features (DC)": "calibration",
-    "+ β term (REG)": "beta_term",
-    "+ mixup = `rcal`": "mixup",
-    "+ balanced loss": "balanced_loss",
-    "+ audit": "audit",
-    "+ pseudo-labels": "pseudo_labels",
-    "+ prototypes = `rcal+`": "prototypes",
+AUDITED = ["contrastive", "balanced_loss", "audit"]
+OURS = [*AUDITED, "pseudo_labels", "prototypes"]
+PARTS = {
+    "CL + balanced loss + audit + pseudo-labels + prototypes": OURS,
+    "CL + balanced loss + audit + pseudo-labels": OURS[:-1],
+    "CL + balanced loss + audit": AUDITED,
+    "CL + balanced loss": AUDITED[:-1],
+    "The first row + mixup": [*OURS, "mixup"],
+    "The first row + DC + REG": [*OURS, "calibration", "beta_term"],
+    "CL + DC + REG + mixup = `rcal`": ["contrastive", "calibration", "beta_term", "mixup"],
+    "CL + DC + REG": ["contrastive", "calibration", "beta_term"],
+    "CL + DC": ["contrastive", "calibration"],
+    "CL": ["contrastive"],
+    "Nothing = `erm`": [],
 }
 SCORES = ("balanced_top1", "many", "medium", "few")
+
+
+def rows(data: Path, work: Path, settings: list[str], preset: str) -> Iterator[list[object]]:
+    shared = [*packed(data, work, "cifar10-lt", "noise40"), f"out={work / 'ablation'}", *settings]
+    for title, parts in PARTS.items():
+        result = scores(work, preset, *shared, "recipe=erm", *(f"parts.{part}=true" for part in parts))
+        yield [title, *(result[name] for name in SCORES)]
+
 
 if __name__ == "__main__":
     command = parser(__doc__)
     command.add_argument("--preset", default="cifar-cpu", help="`cifar10` is the paper's schedule, for a GPU")
-    given = command.parse_args()
-    shared = [
-        *packed(given.data, given.work, "cifar10-lt", "noise40"),
-        f"out={given.work / 'ablation'}",
-        *given.settings,
-    ]
-    switches = [f"parts.{part}=true" for part in LADDER.values() if part]
-    results = (
-        scores(given.work, given.preset, *shared, "recipe=erm", *switches[:row]) for row in range(len(LADDER))
-    )
-    rows = (
-        [title, *(result[name] for name in SCORES)] for title, result in zip(LADDER, results, strict=True)
-    )
-    print_table(["Recipe", "Balanced top-1", "Many", "Medium", "Few"], rows)
+    header = ["Parts", "Balanced top-1", "Many", "Medium", "Few"]
+    print_table(header, rows(**vars(command.parse_intermixed_args())))

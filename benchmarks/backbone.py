@@ -32,4 +32,4 @@ def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
 
 if __name__ == "__main__":
     header = ["Set", "Labels", "Pixels", "Epochs", "rcal+, frozen", "Balanced loss + mixup", "rcal+"]
-    print_table(header, rows(**vars(parser(__doc__).parse_args())))
+    print_table(header, rows(**vars(parser(__doc__).parse_intermixed_args())))

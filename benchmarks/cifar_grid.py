@@ -50,4 +50,4 @@ if __name__ == "__main__":
     command = parser(__doc__)
     command.add_argument("--seeds", type=int, default=5)
     header = ["Set", "Imbalance", "Noise", *RECIPES, "Published ERM", "Published RCAL"]
-    print_table(header, rows(**vars(command.parse_args())))
+    print_table(header, rows(**vars(command.parse_intermixed_args())))

@@ -38,7 +38,7 @@ def write_images(folder: Path, count: int) -> Path:
 
 
 def enlarge(small: Dataset, folder: Path) -> None:
-    """An index of WebVision's length, whose many shards are the small dataset's few, listed over and over."""
+    """An index of WebVision's length, whose shards are the small dataset's, listed over and over."""
     ids = np.arange(ROWS)
     samples = small.table().take(ids % len(small)).drop_columns(["id", "shard", "key"])
     shard = small.column("shard")[ids % len(small)] + ids // len(small) * len(small.shards)
@@ -73,9 +73,8 @@ if __name__ == "__main__":
             source, started = write_images(work / f"images{count}", count), time.perf_counter()
             dataset = pack(list_source(source), work / f"packed{count}")
             seconds[count] = time.perf_counter() - started
-            print(
-                f"packing {count:,} images: {seconds[count]:.1f} s, {seconds[count] / seconds[FEW_IMAGES]:.1f}×"
-            )
+            ratio = seconds[count] / seconds[FEW_IMAGES]
+            print(f"packing {count:,} images: {seconds[count]:.1f} s, {ratio:.1f}×")
         enlarge(dataset, work / "large")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             took, memory = fresh.submit(first_batch, work / "large").result()

@@ -27,7 +27,7 @@ COLUMNS = {
     "cifar100-lt": ["noise20", "noise40", "noise50", "clean"],
     "clothing": ["noise40", "clean"],
 }
-PENALTIES = (0.2, 1.0)
+PENALTIES = (0.1, 0.5)
 FOLDS = 5
 
 
@@ -77,7 +77,7 @@ def peers(config: Config, test: tuple[Tensor, Tensor]) -> dict[str, float]:
     if wrong.any():
         fold, probabilities = y.argsort(stable=True).argsort() % FOLDS, torch.zeros(len(y), classes)
         for held in (fold == number for number in range(FOLDS)):
-            probabilities[held] = probe(x[~held], y[~held], classes, 0.5, False)(x[held]).softmax(1)
+            probabilities[held] = probe(x[~held], y[~held], classes, 0.25, False)(x[held]).softmax(1)
         given = y.numpy(), probabilities.double().numpy()
         result["cleanlab"] = best(~torch.from_numpy(find_label_issues(*given, n_jobs=1)))
         result["auroc"] = roc_auc_score(wrong, -get_label_quality_scores(*given))
@@ -126,4 +126,4 @@ if __name__ == "__main__":
     command = parser(__doc__)
     command.add_argument("--seeds", type=int, default=3)
     header = ["Set", "Labels", "Balanced probe", "cleanlab", "rcal+", "cleanlab AUROC", "Audit AUROC"]
-    print_table(header, rows(**vars(command.parse_args())))
+    print_table(header, rows(**vars(command.parse_intermixed_args())))

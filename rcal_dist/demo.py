@@ -19,7 +19,7 @@ ONE_TEST_IMAGE_IN = 5
 
 
 def demo(out: Path) -> dict[str, dict[str, Any]]:
-    """The default recipe in `out` and plain cross-entropy in `out/erm`. Returns the scores of both."""
+    """The default recipe in `out`, and the other two in its subfolders. Returns the scores of each."""
     pixels, labels = mnist_data()
     images = pixels.astype(np.uint8).reshape(-1, 28, 28)
     digits = [Sample(f"{row:04d}", images[row], str(label)) for row, label in enumerate(labels)]
@@ -32,9 +32,12 @@ def demo(out: Path) -> dict[str, dict[str, Any]]:
     say(f"{len(train):,} digits, {counts} to {counts // IMBALANCE} a class, {NOISE:.0%} of them mislabelled")
 
     config = load_config("demo", [f"data.train={train.folder}", f"data.test={test.folder}", f"out={out}"])
-    baseline = load_config(config, ["recipe=erm", f"out={out / 'erm'}", f"tracking.uri={store_uri(config)}"])
-    scores = {}
-    for each in baseline, config:
+    shared = f"tracking.uri={store_uri(config)}", f"pretrain.reuse={out}"
+    others = [
+        load_config(config, [f"recipe={name}", f"out={out / name}", *shared]) for name in ("rcal", "erm")
+    ]
+    scores: dict[str, dict[str, Any]] = {}
+    for each in config, *others:
         say(f"Recipe {each.recipe}, in {each.out}", "bold")
         scores[each.recipe] = runner.run(each)
     return scores

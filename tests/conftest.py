@@ -26,7 +26,7 @@ def datasets(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(datasets):
-    """Settings for a pipeline that takes a second or two: 8 steps an epoch."""
+    """Settings for a pipeline that takes a second or two, with every part on: 8 steps an epoch."""
     return [
         f"data.train={datasets / 'train'}",
         f"data.test={datasets / 'test'}",
@@ -37,6 +37,9 @@ def tiny(datasets):
         "pretrain.batch_size=12",
         "finetune.epochs=3",
         "finetune.batch_size=12",
+        "parts.calibration=true",
+        "parts.beta_term=true",
+        "parts.mixup=true",
         "calibrate.samples_per_class=64",
         "runtime.device=cpu",
         "runtime.precision=fp32",

@@ -19,6 +19,9 @@ from tests.support.runs import logged, model_bytes, scores
 SETTINGS = [
     "model.name=convnet6",
     "data.image_size=16",
+    "parts.calibration=true",
+    "parts.beta_term=true",
+    "parts.mixup=true",
     "pretrain.epochs=1",
     "pretrain.batch_size=32",
     "finetune.epochs=1",

@@ -38,9 +38,23 @@ def demo(out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")] =
 
 
 @app.command()
-def run(settings: Settings = None) -> None:
+def run(
+    settings: Settings = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only print the steps, memory and disk needed.")
+    ] = False,
+    ranks: Annotated[int, Option(min=1, help="How many ranks the dry run plans for.")] = 1,
+) -> None:
     """Run every stage. The same command again resumes."""
-    _run(settings, last=None)
+    if dry_run:
+        from rcal_dist.config import load_config
+        from rcal_dist.pipeline.needs import describe_needs
+
+        print(describe_needs(load_config(*_split(settings)), ranks))
+    elif ranks > 1:
+        raise UserError("--ranks is for --dry-run. Start real ranks with torchrun or deepspeed.")
+    else:
+        _run(settings, last=None)
 
 
 def _add_stage_command(stage: str) -> None:

@@ -25,16 +25,7 @@ Part = Literal[
 RECIPES: dict[Recipe, set[Part]] = {
     "erm": set(),
     "rcal": {"contrastive", "calibration", "beta_term", "mixup"},
-    "rcal+": {
-        "contrastive",
-        "calibration",
-        "beta_term",
-        "mixup",
-        "balanced_loss",
-        "audit",
-        "pseudo_labels",
-        "prototypes",
-    },
+    "rcal+": {"contrastive", "balanced_loss", "audit", "pseudo_labels", "prototypes"},
 }
 
 
@@ -157,7 +148,7 @@ class Finetune(Section):
     optimizer: Literal["sgd", "adam"] = "sgd"
     """SGD has momentum 0.9."""
     backbone_lr: PositiveFloat | None = None
-    """Peak learning rate of the backbone. Unset: 0.1 from random weights, otherwise 0.01."""
+    """Peak learning rate of the backbone. Unset: chosen by where its weights come from."""
     head_lr: PositiveFloat = 0.2
     """Peak learning rate of the head."""
     weight_decay: NonNegativeFloat = 5e-4

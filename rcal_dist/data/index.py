@@ -51,8 +51,8 @@ def index(
         labels = pc.unique(samples["label"]).to_pylist()
         if not label and field == "txt" and len(labels) > max(len(samples) // 2, 10):
             raise UserError(
-                f"The .txt members hold {len(labels):,} different texts for {len(samples):,} images: they look "
-                "like captions. Name the label's JSON field with --label, or insist with --label txt."
+                f"The .txt members hold {len(labels):,} different texts for {len(samples):,} images, like "
+                "captions. Name the label's JSON field with --label, or insist with --label txt."
             )
         names, numbers = number_classes(labels, classes, positions=field == "cls")
         refuse_unlisted(labels, numbers)

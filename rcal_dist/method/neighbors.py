@@ -1,18 +1,16 @@
 """Nearest neighbours within one set of vectors, with FAISS."""
 
-import math
-from typing import Any
-
 import faiss
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rcal_dist.method.cells import approximate_neighbors
+
 GPU_MAX_NEIGHBORS = 2048
-LARGEST_FLAT_SEARCH = 8192
+ALWAYS_EXACT = 1024
 SPARE_CANDIDATES = 8
-PROBES = 16
-BLOCK_ELEMENTS = 2**21
+BLOCK_ELEMENTS = 2**18
 
 
 def has_gpu_search() -> bool:
@@ -33,22 +31,11 @@ def nearest_neighbors(
     centred = np.subtract(vectors, vectors.mean(0, dtype=np.float64), out=np.empty(vectors.shape, np.float32))
     if gpu is not None and has_gpu_search():
         candidates = faiss.knn_gpu(faiss.StandardGpuResources(), centred, centred, wanted, device=gpu)[1]
-    elif exact or len(vectors) <= LARGEST_FLAT_SEARCH:
+    elif exact or len(vectors) <= ALWAYS_EXACT:
         candidates = faiss.knn(centred, centred, wanted)[1]
     else:
-        candidates = _search_cells(centred, wanted)
+        candidates = approximate_neighbors(centred, wanted)
     return _measure(vectors, candidates, k)
-
-
-def _search_cells(vectors: NDArray[np.float32], k: int) -> NDArray[np.int64]:
-    index: Any = faiss.index_factory(vectors.shape[1], f"IVF{round(math.sqrt(len(vectors)))},Flat")
-    index.train(vectors)
-    index.add(vectors)
-    index.nprobe = PROBES
-    ids = index.search(vectors, k)[1]
-    if (short := (ids < 0).any(1)).any():
-        ids[short] = faiss.knn(vectors[short], vectors, k)[1]
-    return ids
 
 
 def _measure(

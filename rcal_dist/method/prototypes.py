@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rcal_dist.method.audit.space import Embeddings, Total, blocks, fit_space
 
-LOGITS_PER_COSINE = 8.0
+LOGITS_PER_COSINE = 4.0
 
 
 def prototype_classifier(

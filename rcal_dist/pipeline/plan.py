@@ -35,7 +35,7 @@ STAGES = {
 def plan(job: Job, last: str | None = None) -> dict[str, Record]:
     """The stages to run, in order. A fingerprint covers a stage's settings and the stages that it reads."""
     records: dict[str, Record] = {}
-    for name, reads in _graph(job.config, last).items():
+    for name, reads in stage_graph(job.config, last).items():
         if name == "pretrain" and job.config.pretrain.reuse and (borrowed := read_record(job.folder(name))):
             records[name] = borrowed
         else:
@@ -45,7 +45,7 @@ def plan(job: Job, last: str | None = None) -> dict[str, Record]:
     return records
 
 
-def _graph(config: Config, last: str | None) -> dict[str, list[str]]:
+def stage_graph(config: Config, last: str | None = None) -> dict[str, list[str]]:
     """Each stage in use, and the stages that it reads. Every recipe but `erm` lists the wrong labels."""
 
     def those(**stages: object) -> list[str]:
@@ -53,6 +53,7 @@ def _graph(config: Config, last: str | None) -> dict[str, list[str]]:
 
     moco, audited, calibrated = config.uses("contrastive"), config.uses("audit"), config.uses("calibration")
     listed, stored = audited or config.recipe != "erm", needs_embeddings(config)
+    gaussians = calibrated or last == "calibrate"
     reads = {
         "pretrain": [],
         "embed": those(pretrain=moco),
@@ -64,10 +65,10 @@ def _graph(config: Config, last: str | None) -> dict[str, list[str]]:
     }
     used = those(
         pretrain=moco,
-        embed=listed or stored or calibrated or last == "embed",
-        lof=listed or calibrated,
+        embed=listed or stored or gaussians or last == "embed",
+        lof=listed or gaussians,
         audit=listed,
-        calibrate=calibrated,
+        calibrate=gaussians,
         finetune=True,
         evaluate=config.data.test,
     )

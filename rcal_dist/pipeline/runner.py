@@ -28,7 +28,6 @@ CONFIG_FILE = "config.yaml"
 
 SWITCHES = {
     "pretrain": "a recipe or parts.contrastive that uses MoCo, and pretrain.epochs above 0",
-    "calibrate": "a recipe or parts.calibration that uses it",
     "evaluate": "data.test",
 }
 

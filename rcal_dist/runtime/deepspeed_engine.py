@@ -46,7 +46,10 @@ class DeepSpeedEngine(Engine):
 
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:
         os.environ.setdefault("LOCAL_RANK", "0")
-        return self.deepspeed.initialize(model=task, optimizer=self.optimizer, config=self.config)[0]
+        engine = self.deepspeed.initialize(model=task, optimizer=self.optimizer, config=self.config)[0]
+        # Alone and unpartitioned, reducing the gradients would only copy them there and back.
+        engine.enable_backward_allreduce = world.size > 1 or self.partitioned
+        return engine
 
     def _update(self, batch: Batch | None, step: int) -> Metrics:
         totals: Metrics = {}

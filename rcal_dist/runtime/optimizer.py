@@ -1,8 +1,9 @@
 """Optimizers and their schedules."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -16,16 +17,28 @@ class Trained(NamedTuple):
     module: nn.Module
     peak_lr: float
     weight_decay: float
+    kernel_scale: float = 1  # See `kernel_scale`.
+
+
+def kernel_scale(module: nn.Module) -> float:
+    """The median length of a BatchNorm network's filters, and at least 1.
+
+    BatchNorm cancels a filter's length, so SGD turns a long one more slowly. Those of resnet18.a1_in1k
+    have length 8, and hardly move at the usual rate.
+    """
+    kernels = [p for p in module.parameters() if p.ndim == 4]
+    if not kernels or not any(isinstance(inner, nn.BatchNorm2d) for inner in module.modules()):
+        return 1
+    return max(statistics.median(kernel.flatten(1).norm(dim=1).mean().item() for kernel in kernels), 1)
 
 
 def make_optimizer(kind: Literal["sgd", "adam"], *parts: Trained) -> torch.optim.Optimizer:
     """Biases and normalisation weights do not decay."""
-    groups = [
-        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay if decays else 0}
-        for module, rate, decay in parts
-        for decays in (True, False)
-        if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
-    ]
+    groups: list[dict[str, Any]] = []
+    for module, rate, decay, scale in parts:
+        for is_matrix, lr, penalty in (True, rate * scale, decay / scale), (False, rate, 0):
+            if parameters := [p for p in module.parameters() if (p.ndim > 1) == is_matrix]:
+                groups.append({"params": parameters, "lr": lr, "peak_lr": lr, "weight_decay": penalty})
     return torch.optim.SGD(groups, momentum=0.9) if kind == "sgd" else torch.optim.Adam(groups)
 
 

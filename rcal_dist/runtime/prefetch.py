@@ -24,10 +24,7 @@ def prefetch(
 ) -> Iterator[Iterator[Batch]]:
     """`load(key)` for each key, in order. A batch depends on its key alone, so workers cannot change it."""
     on_gpu = world.device.type == "cuda"
-    if workers is None:
-        share = cores() // world.local_size
-        workers = min(share - 1 if on_gpu else share // 4, MOST_WORKERS)
-    workers = max(min(workers, len(keys)), 0)
+    workers = min(usual_workers(world) if workers is None else workers, len(keys))
     loader = DataLoader(
         _Calls(load, keys),
         batch_size=None,
@@ -43,6 +40,12 @@ def prefetch(
     finally:
         if workers:  # They ignore TERM, so they must be told, also when a traceback keeps them referenced.
             batches._shutdown_workers()  # type: ignore[attr-defined]
+
+
+def usual_workers(world: World) -> int:
+    """Beside a GPU, all cores but one decode. On the CPU, the model needs most of them."""
+    share = max(cores() // world.local_size, 1)
+    return min(share - 1 if world.device.type == "cuda" else share // 4, MOST_WORKERS)
 
 
 class _Calls(Dataset[Batch | UserError], Generic[Key]):

@@ -14,6 +14,7 @@ from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
 
 MIN_CROP_AREA = 0.35
+SURE = 0.9
 
 
 def needs_embeddings(config: Config) -> bool:
@@ -30,7 +31,7 @@ class Targets:
             found = stored_audit(job)
             rival, trust = found.rival, found.weight
             if job.config.uses("pseudo_labels"):
-                handed_over = (1 - trust) * found.rival_probability * found.mislabelled
+                handed_over = (1 - trust) * (found.mislabelled & (found.rival_probability > SURE))
         self.classes, self.mass = torch.stack([labels, rival], 1), torch.stack([trust, handed_over], 1)
         self.counts = torch.bincount(
             self.classes.flatten(), self.mass.flatten().double(), len(job.train.classes)

@@ -22,13 +22,13 @@ def test_exact_scores_equal_scikit_learns(count, dim, k, offset):
 
 def test_approximate_scores_find_the_same_outliers():
     random = np.random.default_rng(0)
-    vectors = 3 * random.normal(size=(30, 32))[random.integers(30, size=12000)] + random.normal(
-        size=(12000, 32)
+    vectors = 3 * random.normal(size=(30, 32))[random.integers(30, size=20000)] + random.normal(
+        size=(20000, 32)
     )
     found, expected = (
-        set(np.argsort(scores)[-1200:]) for scores in (lof_scores(vectors), reference(vectors))
+        set(np.argsort(scores)[-2000:]) for scores in (lof_scores(vectors), reference(vectors))
     )
-    assert len(found & expected) >= 0.95 * 1200
+    assert len(found & expected) >= 0.95 * 2000
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5])

@@ -14,7 +14,7 @@ from rcal_dist.models.classifier import Classifier
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.runtime.loop import train
 from rcal_dist.stages import finetune
-from tests.support.commands import BIN, Ranks, command_line, free_port, succeeds
+from tests.support.commands import BIN, ERM, Ranks, command_line, free_port, succeeds
 from tests.support.datasets import contents
 from tests.support.jobs import job_for
 from tests.support.runs import model_bytes, scores
@@ -57,7 +57,7 @@ def buffers_agree(folder, *settings):
 
 
 def test_buffers_agree_after_training(tiny, tmp_path):
-    Ranks(2, buffers_agree, tmp_path, *tiny, "recipe=erm", "finetune.epochs=1").succeed()
+    Ranks(2, buffers_agree, tmp_path, *tiny, *ERM, "finetune.epochs=1").succeed()
 
 
 def test_torchrun_and_deepspeed_give_the_same_model_and_it_reproduces_the_metric(tiny, datasets, tmp_path):

@@ -132,3 +132,13 @@ def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset):
     assert scores(tmp_path / "run")["num_samples"] >= 4
     assert logged(tmp_path / "run", "finetune")
     shutil.rmtree(tmp_path / "run")
+
+
+def test_a_dry_run_writes_nothing_and_predicts_the_run(finished_run, tiny, tmp_path):
+    printed = succeeds("run", "--dry-run", "--ranks=2", *tiny, f"out={tmp_path / 'run'}").stdout
+    rows = {words[0]: words[1:] for words in map(str.split, printed.splitlines())}
+    assert not (tmp_path / "run").exists()
+    for stage in "pretrain", "finetune":
+        assert int(rows[stage][0]) == max(logged(finished_run, stage))
+    assert float(rows["embed"][3]) == round((finished_run / "embed/embeddings.npy").stat().st_size / 1e6, 1)
+    assert "does not divide among 5 ranks" in refused("run", "--dry-run", "--ranks=5", *tiny)

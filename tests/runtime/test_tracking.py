@@ -12,7 +12,7 @@ import mlflow
 import pytest
 
 from rcal_dist.data.dataset import Dataset
-from tests.support.commands import BIN, Ranks, command_line, free_port, refused, succeeds, wait_until
+from tests.support.commands import BIN, ERM, Ranks, command_line, free_port, refused, succeeds, wait_until
 from tests.support.runs import logged, scores
 from tests.support.servers import serving
 
@@ -58,7 +58,7 @@ def test_four_ranks_and_a_changed_resume_are_one_run(tiny, datasets, tmp_path):
 
 def test_two_jobs_create_one_store_and_a_long_setting_arrives_whole(tiny, tmp_path):
     milestones = list(range(1000, 3000))
-    settings = *tiny, "tracking.enabled=true", "recipe=erm", f"finetune.milestones={milestones}"
+    settings = *tiny, "tracking.enabled=true", *ERM, f"finetune.milestones={milestones}"
     assert len(settings[-1]) > 10_000
     for job in [Ranks(1, command_line, "run", *settings, f"out={tmp_path / name}") for name in "ab"]:
         job.succeed()

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages import finetune
-from tests.support.commands import Ranks, refused, succeeds
+from tests.support.commands import ERM, Ranks, refused, succeeds
 from tests.support.images import write_file
 from tests.support.jobs import job_for
 from tests.support.runs import assert_close_weights, logged, scores
@@ -96,7 +96,7 @@ def test_accumulation_keeps_the_update(tiny, tmp_path, zero_stage):
 def test_a_users_deepspeed_file_is_merged(tiny, tmp_path):
     def with_file(content):
         file = write_file(tmp_path / "ds.json", json.dumps(content))
-        return "run", *tiny, "recipe=erm", f"finetune.deepspeed_config={file}", f"out={tmp_path / 'run'}"
+        return "run", *tiny, *ERM, f"finetune.deepspeed_config={file}", f"out={tmp_path / 'run'}"
 
     assert "finetune.batch_size" in refused(*with_file({"train_batch_size": 4}))
     assert "stages 0 to 2" in refused(*with_file({"zero_optimization": {"stage": 3}}))
@@ -110,7 +110,7 @@ def test_a_users_deepspeed_file_is_merged(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "terms", "folders"),
     [
-        (["recipe=erm"], set(), set()),
+        (ERM, set(), set()),
         (["recipe=rcal"], {"drift", "sampled_cross_entropy"}, {"pretrain", "embed", "calibrate"}),
         (["recipe=rcal", "parts.calibration=false", "pretrain.epochs=0"], {"drift"}, {"embed"}),
         (

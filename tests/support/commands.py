@@ -16,6 +16,7 @@ from rcal_dist.cli import main
 
 ROOT = Path(__file__).parent.parent.parent
 BIN = Path(sys.executable).parent
+ERM = ["recipe=erm", "parts.calibration=", "parts.beta_term=", "parts.mixup="]
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["rcal_dist.pipeline.runner", "deepspeed", "timm", "pytest"])

@@ -32,12 +32,15 @@ class Findings:
     """The last pass's results. A rank fills its own rows, so a sum over the ranks joins them."""
 
     def __init__(self, count: int, num_classes: int) -> None:
-        self.score, self.distance, self.rival_probability = torch.zeros(3, count)
+        self.score, self.distance, self.rival_probability, self.support = torch.zeros(4, count)
         self.rival = torch.zeros(count, dtype=torch.int64)
         self.by_label = torch.zeros(num_classes, num_classes)
 
-    def add(self, index: Tensor, labels: Tensor, q: Tensor, cosine: Tensor, length: Tensor) -> None:
+    def add(
+        self, index: Tensor, labels: Tensor, q: Tensor, support: Tensor, cosine: Tensor, length: Tensor
+    ) -> None:
         """Record rows `index` [B]: posteriors and prototype cosines [B, K], lengths [B]."""
+        self.support[index] = support
         rivals = q.scatter(1, labels[:, None], 0.0)
         self.rival_probability[index], self.rival[index] = rivals.max(1)
         # Summing the rivals keeps the order of scores that 1 - q would round to zero.
@@ -77,7 +80,7 @@ class Findings:
             outlier_score=outlier_score,
             outlier=outlier,
             duplicate_of=duplicate_of,
-            weight=odds / (odds + doubt),
+            weight=(odds / (odds + doubt)).maximum(total(self.support)),
             joint=joint,
             informative=torch.tensor(informative),
         )

@@ -6,6 +6,8 @@ from torch import Tensor
 from rcal_dist.method.audit.space import Total
 
 NOISE_PRIOR_ROWS = 500.0  # A smaller class mostly borrows the noise pattern of the whole set.
+PRESUMED_ROWS = 100.0  # Up to this size, a class is presumed as large as its label's count.
+SUPPORT_POWER = 3.0
 FIRST_NOISE_RATE = 0.3
 BLEND_PRIOR = torch.tensor([15.0, 3.0])  # Mean and deviation of the cosine's and ridge's factors.
 CONFIDENCE_POWER = 6.0
@@ -29,6 +31,14 @@ class NoiseModel:
         q = p * self.noise.T[labels]
         return p, q.div_(q.sum(1, keepdim=True))
 
+    def support(self, evidence: Tensor, labels: Tensor) -> Tensor:
+        """Return [B]: how likely each row is in its labelled class, over how likely in its best one.
+
+        Class sizes play no part, so a row that looks like its label keeps its weight however rare that is.
+        """
+        logits = torch.tensordot(self.blend, evidence, 1).masked_fill(self.present == 0, -torch.inf)
+        return (logits.gather(1, labels[:, None])[:, 0] - logits.amax(1)).exp() ** SUPPORT_POWER
+
     def step_blend(self, evidence: Tensor, p: Tensor, q: Tensor, total: Total) -> None:
         """Take one Newton step; the prior keeps it finite on tiny or separable sets."""
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
@@ -39,7 +49,9 @@ class NoiseModel:
 
     def fit_noise(self, joints: Tensor) -> None:
         """Set the counts and T from `joint_counts` [2, K, K]."""
-        self.log_counts = ((joints[0].sum(1) + 0.5) * self.present).log()
+        # On weak embeddings EM would explain a whole rare class as noise from a large neighbour.
+        least = joints[0].sum(0).clamp(max=PRESUMED_ROWS)
+        self.log_counts = ((joints[0].sum(1).maximum(least) + 0.5) * self.present).log()
         joint = joints[1] * joints[0].sum() / joints[1].sum()
         eye = torch.eye(len(joint))
         errors = (joint * (1 - eye)).sum(0)

@@ -63,11 +63,12 @@ def audit(
         for index, z in blocks(embeddings, mine):
             x, evidence = examine(index, z)
             p, q = model.posterior(evidence, y[index])
+            support = model.support(evidence, y[index])
             if round_ == ROUNDS - 1:
-                findings.add(index, y[index], q, evidence[0], length[index])
+                findings.add(index, y[index], q, support, evidence[0], length[index])
                 continue
             # The square root keeps hard but right rows, without which a class shrinks to its core.
-            weight[index] = q.gather(1, y[index, None])[:, 0] ** REFIT_POWER
+            weight[index] = support.maximum(q.gather(1, y[index, None])[:, 0] ** REFIT_POWER)
             sums.index_add_(0, y[index], x.mul_(weight[index, None]))
             rest = ~in_sample[index]
             outside += joint_counts(p[rest], q[rest], y[index][rest])

@@ -1,0 +1,98 @@
+"""LOF, the audit, calibration and fine-tuning's reads at full size, on generated embeddings on disk.
+
+    python -m benchmarks.scale {webvision,clothing1m} EMPTY_FOLDER [--fraction 0.1]
+
+It runs under torchrun too. Memory is anonymous memory; the page cache of mapped files is not counted.
+"""
+
+import argparse
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.generated import long_tailed, write_embeddings
+from rcal_dist.config import load_config
+from rcal_dist.console import say
+from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
+from rcal_dist.pipeline import folders
+from rcal_dist.pipeline.plan import STAGES
+from rcal_dist.runtime.journal import Journal
+from rcal_dist.runtime.world import World, join
+from rcal_dist.stages.embed import EMBEDDINGS_FILE
+from rcal_dist.stages.finetune_batches import Batches
+from rcal_dist.stages.job import Job
+
+DIM = 2048
+SHAPES = {
+    "webvision": long_tailed(2_400_000, 1000, 30),
+    "clothing1m": np.array([88_588] * 10 + [50_000, 25_000, 20_144, 18_976]),
+}
+
+
+@contextlib.contextmanager
+def watched(title: str, world: World) -> Iterator[None]:
+    peak, done, started = 0, threading.Event(), time.perf_counter()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.02):
+            peak = max(peak, int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]))
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    done.set()
+    gigabytes = max(world.collect(peak)) * 1024 / 1e9
+    say(f"== {title}: {time.perf_counter() - started:,.0f} s, at most {gigabytes:.2f} GB a rank")
+
+
+def generate(folder: Path, counts: np.ndarray) -> None:
+    """Embeddings, and a dataset that has labels but no images."""
+    labels, truth = write_embeddings(folder / "embed" / EMBEDDINGS_FILE, counts, DIM)
+    ids = np.arange(len(labels))
+    columns = {
+        "shard": ids // 1000,
+        "offset": ids,
+        "size": ids * 0,
+        "hash": ids,
+        "label": labels,
+        "truth": truth,
+    }
+    samples = pa.table(columns | {"key": pa.array(ids).cast(pa.string())})
+    write_dataset(
+        folder / "dataset", samples, SKIPPED.empty_table(), [str(k) for k in range(len(counts))], [], ""
+    )
+
+
+def main(shape: str, folder: Path, fraction: float) -> None:
+    config = load_config({"data.train": folder / "dataset", "out": folder, "finetune.freeze_backbone": True})
+    with join(config.runtime) as world:
+        world.on_leader(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
+        job = Job(config, world, Journal(folder, writes=False), Dataset(config.data.train), None)
+        record = folders.Record("generated", {})
+        with watched(f"{len(job.train):,} × {DIM:,} in all", world):
+            for name in "lof", "audit", "calibrate":
+                with watched(name, world):
+                    work = world.on_leader(lambda name=name: folders.workspace(folder, name, record))
+                    STAGES[name].run(job, work)
+                    world.barrier()
+                    world.on_leader(lambda name=name, work=work: folders.publish(folder, name, record, work))
+        with watched("1,000 fine-tuning batches", world):
+            batches = Batches(job)
+            for step in range(1000):
+                batches.load(step)
+    for name in "embed", "lof", "audit", "calibrate":
+        say(f"== {name} stores {sum(file.stat().st_size for file in (folder / name).iterdir()) / 1e9:.2f} GB")
+    say((folder / "audit" / "summary.json").read_text())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--fraction", type=float, default=1)
+    main(**vars(parser.parse_args()))

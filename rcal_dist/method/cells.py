@@ -1,0 +1,81 @@
+"""Approximate neighbours on the CPU: FAISS cuts the set into cells, and matrix products search them.
+
+FAISS's own inverted lists compare one pair of vectors at a time. Here all the rows of a cell are
+searched together, in the cells that lie near any of them, which runs at the speed of the processor's BLAS.
+"""
+
+import math
+from collections.abc import Iterator
+
+import faiss
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+LARGEST_SINGLE_CELL = 8192
+ROWS_A_CELL = 256
+PROBES, VOTES_COVERED = 12, 0.98
+QUERIES_AT_ONCE = 512
+GROUP = 16
+
+
+def approximate_neighbors(vectors: NDArray[np.float32], k: int) -> NDArray[np.int64]:
+    """Centred vectors [N, D] → ids [N, k] in no order, a row's own among them."""
+    points = torch.from_numpy(vectors)
+    precision = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    # With these columns a product is −½‖x − y‖². Being small for neighbours, it loses little in bf16.
+    rounded = points.to(precision)
+    half_square = torch.cat(
+        [-0.5 * block.float().square().sum(1, keepdim=True) for block in rounded.split(4096)]
+    )
+    high = half_square.to(precision)
+    norm, ones = torch.cat([high, (half_square - high).to(precision)], 1), rounded.new_ones(len(points), 2)
+    targets, query_columns = torch.cat([rounded, norm, ones], 1), torch.cat([ones, norm], 1)
+    del rounded
+
+    found = torch.empty((len(points), k), dtype=torch.int64)
+    for members, candidates in _neighbourhoods(points, k):
+        searched = targets.index_select(0, candidates)
+        for rows in members.split(QUERIES_AT_ONCE):
+            queries = targets[rows]
+            queries[:, -4:] = query_columns[rows]
+            found[rows] = candidates[_top(queries @ searched.T, k)]
+    return found.numpy()
+
+
+def _neighbourhoods(points: Tensor, k: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each cell's rows, and the rows to search for them."""
+    everything = torch.arange(len(points))
+    if len(points) <= LARGEST_SINGLE_CELL:
+        yield everything, everything
+        return
+    count = min(len(points) // ROWS_A_CELL, round(2 * math.sqrt(len(points))))
+    means = faiss.Kmeans(
+        points.shape[1], count, niter=5, max_points_per_centroid=40, min_points_per_centroid=1
+    )
+    means.train(points.numpy())
+    centres = torch.from_numpy(means.centroids)
+    offsets = -0.5 * centres.square().sum(1)
+    nearest = torch.cat(
+        [F.linear(block, centres, offsets).topk(PROBES).indices for block in points.split(8192)]
+    )
+    sizes = nearest[:, 0].bincount(minlength=count)
+    cells = nearest[:, 0].argsort(stable=True).split(sizes.tolist())
+    for own in filter(len, cells):
+        votes, order = nearest[own].flatten().bincount(minlength=count).sort(descending=True, stable=True)
+        enough = (votes.cumsum(0) >= VOTES_COVERED * votes.sum()) & (sizes[order].cumsum(0) > 4 * k)
+        chosen = {int(nearest[own[0], 0]), *order[: int((~enough).sum()) + 1].tolist()}
+        yield own, torch.cat([cells[cell] for cell in sorted(chosen)])
+
+
+def _top(scores: Tensor, k: int) -> Tensor:
+    """Columns of each row's k highest. They lie in the k groups with the highest maxima: few need sorting."""
+    groups = -(-scores.shape[1] // GROUP)
+    if groups < 2 * k:
+        return scores.float().topk(k, sorted=False).indices
+    scores = F.pad(scores, (0, GROUP * groups - scores.shape[1]), value=-torch.inf)
+    best = scores.view(-1, GROUP, groups).amax(1).float().topk(k, sorted=False).indices
+    columns = (best[:, None] + groups * torch.arange(GROUP)[:, None]).flatten(1)
+    return columns.gather(1, scores.gather(1, columns).float().topk(k, sorted=False).indices)
