@@ -11,12 +11,12 @@ from benchmarks.runs import packed, parser, print_table, scores
 AUDITED = ["contrastive", "balanced_loss", "audit"]
 OURS = [*AUDITED, "pseudo_labels", "prototypes"]
 PARTS = {
-    "CL + balanced loss + audit + pseudo-labels + prototypes": OURS,
+    "CL + balanced loss + audit + pseudo-labels + prototypes = `rcal+`": OURS,
     "CL + balanced loss + audit + pseudo-labels": OURS[:-1],
     "CL + balanced loss + audit": AUDITED,
     "CL + balanced loss": AUDITED[:-1],
-    "The first row + mixup": [*OURS, "mixup"],
-    "The first row + DC + REG": [*OURS, "calibration", "beta_term"],
+    "`rcal+` + mixup": [*OURS, "mixup"],
+    "`rcal+` + DC + REG": [*OURS, "calibration", "beta_term"],
     "CL + DC + REG + mixup = `rcal`": ["contrastive", "calibration", "beta_term", "mixup"],
     "CL + DC + REG": ["contrastive", "calibration", "beta_term"],
     "CL + DC": ["contrastive", "calibration"],

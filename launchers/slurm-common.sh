@@ -31,7 +31,8 @@ run_on_each_node() {
     trap 'touch "$RCAL_STOP_FILE"' USR1 TERM
 
     # One node's launcher must not cut short another's save, so the others get two minutes after the first ends.
-    srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_ON_NODE" --kill-on-bad-exit=0 --wait=120 "$@" &
+    # srun kills its step when it gets TERM, so it stays out of this script's process group.
+    setsid srun --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_ON_NODE" --kill-on-bad-exit=0 --wait=120 "$@" &
     local step=$! status=0
     # A signal interrupts `wait`, and the step runs on.
     while kill -0 "$step" 2>/dev/null; do wait "$step" || true; done

@@ -41,7 +41,8 @@ def pack(
         raise UserError("The source lists no images.")
 
     shuffled = [samples[row] for row in np.random.default_rng(0).permutation(len(samples))]
-    shards, jobs = [], {}
+    shards: list[str] = []
+    jobs = {}
     for start in range(0, len(shuffled), shard_size):
         chosen = shuffled[start : start + shard_size]
         shard_numbers = [numbers.get(sample.label, UNKNOWN) for sample in chosen]

@@ -6,7 +6,7 @@ import posixpath
 from pathlib import Path
 from typing import NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import UnbalancedBracesError, braceexpand  # type: ignore[attr-defined]
 
 from rcal_dist.data import remote
 from rcal_dist.data.classes import parse_classes

@@ -11,11 +11,11 @@ from rcal_dist.errors import UserError
 class _StrictHeader(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
-        start = tar.fileobj.tell()  # type: ignore[union-attr]
+        start = tar.fileobj.tell()
         try:
             return super().fromtarfile(tar)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            while block := tar.fileobj.read(2**20):  # type: ignore[union-attr]
+            while block := tar.fileobj.read(2**20):
                 if block.strip(b"\0"):
                     raise tarfile.ReadError(f"data follows a blank header at byte {start:,}") from None
             raise

@@ -23,7 +23,7 @@ def local_outlier_factor(
     return (density[ids].mean(1) / density)[stand_in]
 
 
-def inliers(scores: NDArray[np.float64], outlier_fraction: float) -> NDArray[np.intp]:
+def inliers(scores: NDArray[np.floating], outlier_fraction: float) -> NDArray[np.intp]:
     """Rows left when the highest scores go. The count rounds down, so no class is emptied."""
     return np.sort(np.argsort(scores, kind="stable")[: len(scores) - int(outlier_fraction * len(scores))])
 

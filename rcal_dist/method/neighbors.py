@@ -42,7 +42,7 @@ def _measure(
     vectors: NDArray[np.floating], candidates: NDArray[np.int64], k: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Keep the k best candidates by their true distance, which is never negative."""
-    points = torch.from_numpy(np.require(vectors, np.promote_types(vectors.dtype, np.float32), "CW"))
+    points = torch.from_numpy(np.require(vectors, np.promote_types(vectors.dtype, np.float32), ["C", "W"]))
     distances = np.empty(candidates.shape)
     block = max(BLOCK_ELEMENTS // (candidates.shape[1] * vectors.shape[1]), 1)
     for start in range(0, len(points), block):

@@ -34,8 +34,8 @@ class Head(nn.Linear):
     @torch.no_grad()
     def add(self, matrix: Tensor, bias: Tensor) -> None:
         """Add `features @ matrix.T + bias` to the logits."""
-        self.weight += matrix / self.gain
-        self.bias += bias + matrix @ self.centre
+        self.weight.add_(matrix / self.gain)
+        self.bias.add_(bias + matrix @ self.centre)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward((input - self.centre) * self.gain)

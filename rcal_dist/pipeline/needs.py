@@ -19,10 +19,11 @@ AUDIT_BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 
 def describe_needs(config: Config, ranks: int) -> str:
     train = Dataset(config.data.train)
+    test = Dataset(config.data.test) if config.data.test else None
     check_settings(
         config,
         train,
-        config.data.test and Dataset(config.data.test),
+        test,
         dataclasses.replace(alone(), size=ranks),
     )
     encoder = Encoder(config.model.name, config.data.image_size)

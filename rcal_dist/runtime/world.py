@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -104,7 +104,7 @@ class World:
         result, failure = self.collect(outcome)[0]
         if failure:
             raise failure
-        return result
+        return cast(T, result)
 
 
 @contextmanager
@@ -126,9 +126,9 @@ def join(settings: Runtime) -> Iterator[World]:
         atexit.register(dist.destroy_process_group)
     patient = heartbeat = None
     if size > 1:
-        heartbeat = Heartbeat(dist.new_group(backend="gloo", timeout=timeout))
+        heartbeat = Heartbeat(_host_group(timeout))
         heartbeat.start()
-        patient = dist.new_group(backend="gloo", timeout=timedelta(days=20))
+        patient = _host_group(timedelta(days=20))
     bf16 = _has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
     try:
         yield World(rank, size, local_size, device, bf16, patient)
@@ -147,6 +147,10 @@ def alone() -> World:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _host_group(timeout: timedelta) -> dist.ProcessGroup:
+    return cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=timeout))
 
 
 def _claim_device(settings: Runtime, local_size: int) -> torch.device:

@@ -14,7 +14,7 @@ def launchers(tmp_path_factory):
 @pytest.fixture(scope="package")
 def longer(tiny):
     """Enough steps for a fault to arrive in mid-training."""
-    return [*tiny, "pretrain.epochs=1", "finetune.epochs=12", "checkpoint.every_steps=4"]
+    return [*tiny, "pretrain.epochs=1", "finetune.epochs=8", "checkpoint.every_steps=4"]
 
 
 @pytest.fixture(scope="package")

@@ -28,8 +28,6 @@ def ended(cluster, number):
     def final():
         time.sleep(0.3)
         job = cluster.job(number)
-        if job["JobState"] == "PENDING":  # SLURM would hold a requeued job back for a while.
-            cluster.call("scontrol", "update", f"JobId={number}", "StartTime=now")
         return job if job["JobState"] in ("COMPLETED", "FAILED", "CANCELLED") else None
 
     return wait_until(final, 240)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import urllib.request
+from pathlib import Path
 
 import mlflow
 import pytest
@@ -53,7 +54,7 @@ def test_four_ranks_and_a_changed_resume_are_one_run(tiny, datasets, tmp_path):
         "finetune/drift",
     } <= run.data.metrics.keys()
     model = client.download_artifacts(run.info.run_id, "finetune/model.safetensors", tmp_path)
-    assert open(model, "rb").read() == (out / "model/model.safetensors").read_bytes()  # noqa: PTH123, SIM115
+    assert Path(model).read_bytes() == (out / "model/model.safetensors").read_bytes()
 
 
 def test_two_jobs_create_one_store_and_a_long_setting_arrives_whole(tiny, tmp_path):
@@ -66,8 +67,8 @@ def test_two_jobs_create_one_store_and_a_long_setting_arrives_whole(tiny, tmp_pa
     for name in "ab":
         assert delivered(uri, name, "finetune/loss") == logged(tmp_path / name, "finetune")
     client, run = only_run(uri, "a")
-    client.download_artifacts(run.info.run_id, "settings/1.json", tmp_path)
-    assert json.loads((tmp_path / "settings/1.json").read_text())["finetune.milestones"] == milestones
+    settings = client.download_artifacts(run.info.run_id, "settings/1.json", tmp_path)
+    assert json.loads(Path(settings).read_text())["finetune.milestones"] == milestones
 
 
 @contextlib.contextmanager

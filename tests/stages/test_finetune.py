@@ -111,6 +111,7 @@ def test_a_users_deepspeed_file_is_merged(tiny, tmp_path):
     ("settings", "terms", "folders"),
     [
         (ERM, set(), set()),
+        (["recipe=rcal+", *ERM[1:]], set(), {"pretrain", "embed"}),
         (["recipe=rcal"], {"drift", "sampled_cross_entropy"}, {"pretrain", "embed", "calibrate"}),
         (["recipe=rcal", "parts.calibration=false", "pretrain.epochs=0"], {"drift"}, {"embed"}),
         (
