@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -17,10 +17,9 @@ class Trained(NamedTuple):
     module: nn.Module
     peak_lr: float
     weight_decay: float
-    kernel_scale: float = 1  # See `kernel_scale`.
 
 
-def kernel_scale(module: nn.Module) -> float:
+def filter_length(module: nn.Module) -> float:
     """The median length of a BatchNorm network's filters, and at least 1.
 
     BatchNorm cancels a filter's length, so SGD turns a long one more slowly. Those of resnet18.a1_in1k
@@ -34,11 +33,12 @@ def kernel_scale(module: nn.Module) -> float:
 
 def make_optimizer(kind: Literal["sgd", "adam"], *parts: Trained) -> torch.optim.Optimizer:
     """Biases and normalisation weights do not decay."""
-    groups: list[dict[str, Any]] = []
-    for module, rate, decay, scale in parts:
-        for is_matrix, lr, penalty in (True, rate * scale, decay / scale), (False, rate, 0):
-            if parameters := [p for p in module.parameters() if (p.ndim > 1) == is_matrix]:
-                groups.append({"params": parameters, "lr": lr, "peak_lr": lr, "weight_decay": penalty})
+    groups = [
+        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay if decays else 0}
+        for module, rate, decay in parts
+        for decays in (True, False)
+        if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
+    ]
     return torch.optim.SGD(groups, momentum=0.9) if kind == "sgd" else torch.optim.Adam(groups)
 
 

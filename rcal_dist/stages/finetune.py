@@ -20,7 +20,7 @@ from rcal_dist.models.classifier import MODEL_FILE, Classifier
 from rcal_dist.runtime.deepspeed_engine import DeepSpeedEngine, read_user_config
 from rcal_dist.runtime.engine import Engine, Metrics
 from rcal_dist.runtime.loop import Training, train
-from rcal_dist.runtime.optimizer import Trained, kernel_scale, make_optimizer, schedule
+from rcal_dist.runtime.optimizer import Trained, filter_length, make_optimizer, schedule
 from rcal_dist.stages.embed import embed, stored_embeddings
 from rcal_dist.stages.finetune_batches import Batches, Targets
 from rcal_dist.stages.job import Job
@@ -69,7 +69,8 @@ def training(job: Job, model: Classifier) -> Training:
         )
     ]
     if not settings.freeze_backbone:
-        parts.insert(0, _trained_backbone(config, model.encoder))
+        rate = settings.backbone_lr or _usual_backbone_lr(config, model.encoder)
+        parts.insert(0, Trained(model.encoder, rate, settings.weight_decay))
         if config.runtime.compile:
             model.encoder.compile()
 
@@ -82,16 +83,13 @@ def training(job: Job, model: Classifier) -> Training:
     return Training("finetune", task, make_engine, batches.load, steps, settings.batch_size, rate_shares)
 
 
-def _trained_backbone(config: Config, encoder: nn.Module) -> Trained:
+def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
     """The more a backbone already knows, the less it should move."""
-    settings = config.finetune
-    if settings.backbone_lr:
-        return Trained(encoder, settings.backbone_lr, settings.weight_decay)
-    if settings.optimizer == "adam":
-        return Trained(encoder, 1e-4, settings.weight_decay)
+    if config.finetune.optimizer == "adam":
+        return 1e-4
     if config.model.pretrained or config.model.weights:
-        return Trained(encoder, 0.01, settings.weight_decay, kernel_scale(encoder))
-    return Trained(encoder, 0.1 if config.starts_from_scratch else 0.05, settings.weight_decay)
+        return min(0.01 * filter_length(encoder), 0.1)
+    return 0.1 if config.starts_from_scratch else 0.05
 
 
 class Objective(nn.Module):

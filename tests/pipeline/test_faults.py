@@ -104,13 +104,14 @@ def stopping_after_one_part(title, *arguments):
 def test_embedding_and_calibration_resume_by_part(
     tiny, tmp_path, finished_run, monkeypatch, title, module, function
 ):
-    command = "run", *tiny, f"pretrain.reuse={finished_run}", f"out={tmp_path}"
+    command = "calibrate", *tiny, f"pretrain.reuse={finished_run}", f"out={tmp_path}"
     assert Ranks(1, stopping_after_one_part, title, *command).wait() == [STOPPED]
     calls, original = [], getattr(module, function)
     monkeypatch.setattr(module, function, lambda *arguments: calls.append(1) or original(*arguments))
     succeeds(*command)
     assert len(calls) == 3, "of four parts"
-    assert model_bytes(tmp_path) == model_bytes(finished_run)
+    for file in "embed/embeddings.npy", "calibrate/samples.npy":
+        assert (tmp_path / file).read_bytes() == (finished_run / file).read_bytes()
 
 
 @pytest.mark.parametrize(

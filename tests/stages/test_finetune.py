@@ -46,6 +46,7 @@ def deepspeed_equals_plain_torch(*settings):
         "finetune.weight_decay=0",
         "finetune.head_weight_decay=0",
         "finetune.head_lr=0.01",
+        "finetune.backbone_lr=0.01",
     ) as job:
         for zero_stage in 0, 1, 2:
             job.config = job.config.model_copy(
