@@ -69,7 +69,8 @@ def generate(folder: Path, counts: np.ndarray) -> None:
 
 
 def main(shape: str, folder: Path, fraction: float) -> None:
-    config = load_config({"data.train": folder / "dataset", "out": folder, "finetune.freeze_backbone": True})
+    settings = ["finetune.freeze_backbone=true", "parts.calibration=true"]
+    config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     with join(config.runtime) as world:
         world.on_leader(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
         job = Job(config, world, Journal(folder, writes=False), Dataset(config.data.train), None)

@@ -20,7 +20,10 @@ class Moments:
         """[N, D], with N ≥ 1."""
         mean = rows.mean(0, dtype=torch.float64)
         centred = rows - mean
-        return cls(len(rows), mean, centred.T @ centred)
+        if rows.is_cuda:
+            return cls(len(rows), mean, centred.T @ centred)
+        # NumPy sees that this product is symmetric, and computes half of it.
+        return cls(len(rows), mean, torch.from_numpy(centred.numpy().T @ centred.numpy()))
 
     def merge(self, other: "Moments") -> "Moments":
         count, shift = self.count + other.count, other.mean - self.mean
@@ -36,3 +39,9 @@ class Moments:
         """F [rank, D] with FᵀF = Σ, by pivoted Cholesky, which a singular Σ does not trouble."""
         upper, pivots, rank, _ = lapack.dpstrf(self.covariance.cpu().numpy().T, overwrite_a=True)
         return torch.from_numpy(upper[:rank]).triu()[:, torch.from_numpy(pivots).argsort()]
+
+
+def factor_of_few(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and F of rows [N, D]. With N ≤ D, the centred rows are as small a factor as any."""
+    mean = rows.mean(0, dtype=torch.float64)
+    return mean, (rows - mean) / max(len(rows) - 1, 1) ** 0.5

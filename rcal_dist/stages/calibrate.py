@@ -15,7 +15,7 @@ from rcal_dist.data.classes import class_members
 from rcal_dist.data.rows import create_rows, open_rows, take_rows, write_rows
 from rcal_dist.method import calibration
 from rcal_dist.method.lof import inliers
-from rcal_dist.method.moments import Moments
+from rcal_dist.method.moments import Moments, factor_of_few
 from rcal_dist.runtime.sharing import Share
 from rcal_dist.runtime.world import World
 from rcal_dist.stages.audit import stored_audit
@@ -70,9 +70,9 @@ def calibrate(
     """`kept` holds each class's ids. A rank has one covariance at a time, and factors wait on disk."""
     dim, scratch = embeddings.shape[1], folder / "scratch"
     for label in Share("calibrate: fit", [len(ids) for ids in kept], scratch / "fitted", world):
-        moments = _moments(embeddings, kept[label], world.device)
-        save_tensors(scratch / f"{label}.factor", {"factor": moments.factor().float()})
-        save_tensors(scratch / f"{label}.mean", {"mean": moments.mean})
+        mean, factor = _fit(embeddings, kept[label], world.device)
+        save_tensors(scratch / f"{label}.factor", {"factor": factor.float()})
+        save_tensors(scratch / f"{label}.mean", {"mean": mean})
 
     means = torch.zeros(len(classes), dim, dtype=torch.float64)
     for label in np.flatnonzero(counts).tolist()[world.rank :: world.size]:
@@ -116,8 +116,14 @@ def stored_samples(job: Job) -> NDArray[np.float16]:
     return open_rows(job.folder("calibrate") / SAMPLES_FILE)
 
 
-def _moments(embeddings: NDArray[np.float16], ids: NDArray[np.intp], device: torch.device) -> Moments:
+def _fit(
+    embeddings: NDArray[np.float16], ids: NDArray[np.intp], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """A class's mean, and a factor of its covariance."""
+    if len(ids) <= embeddings.shape[1]:
+        return factor_of_few(take_rows(embeddings, ids))
     chunks = (
         take_rows(embeddings, ids[start : start + MOMENT_ROWS]) for start in range(0, len(ids), MOMENT_ROWS)
     )
-    return functools.reduce(Moments.merge, (Moments.of(rows.to(device)) for rows in chunks))
+    moments = functools.reduce(Moments.merge, (Moments.of(rows.to(device)) for rows in chunks))
+    return moments.mean, moments.factor()
