@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from pathlib import Path
 
     import numpy as np
     import pandas as pd
     from numpy.typing import ArrayLike, NDArray
 
+    from rcal_dist.serving.model import Model
+
 
 def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
     """Do what `rcal run` does, and return the test metrics: empty without a test set.
 
-    `config` is a YAML file, or a mapping of settings, nested or with dotted keys. A mistake in the
-    settings or the data raises `ValueError`.
+    `config` is a YAML file, a run's folder, or a mapping of settings, nested or with dotted keys.
+    A mistake in the settings or the data raises `ValueError`.
     """
     from rcal_dist.config import load_config
     from rcal_dist.pipeline import runner
@@ -39,6 +41,17 @@ def audit(embeddings: ArrayLike, labels: ArrayLike) -> pd.DataFrame:
     frame = samples.to_pandas()
     frame.attrs["classes"] = classes.to_pylist()
     return frame
+
+
+def load_model(path: str | Path) -> Model:
+    """The classifier of a run's folder, an export's folder or a model's file: a torch module, on the CPU.
+
+    `model.predict(images)` takes paths, encoded bytes or PIL images, and returns what `rcal predict` writes.
+    `model(model.preprocess(images))` gives the logits, in the order of `model.classes`.
+    """
+    from rcal_dist.serving.model import Model
+
+    return Model.open(Path(path))
 
 
 def lof_scores(embeddings: ArrayLike, neighbors: int = 20, exact: bool = False) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.commands import rcal
-from tests.support.images import write_class_folders
+from tests.support.images import write_class_folders, write_hostile_table
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -55,3 +55,21 @@ def finished_run(tiny, tmp_path_factory):
     result = rcal("run", *tiny, f"out={out}")
     assert result.code == 0, result.output
     return out
+
+
+@pytest.fixture(scope="session")
+def hostile_run(tmp_path_factory):
+    """A run on a timm backbone whose classes and files are named like markup and formulas.
+
+    Of its 124 files, 6 are mislabelled, 3 are copies and 1 is broken. It is scored on them too.
+    """
+    root = tmp_path_factory.mktemp("hostile")
+    write_hostile_table(root)
+    assert rcal("pack", root / "labels.csv", root / "dataset", "--truth-column=truth").code == 0
+    settings = [f"data.{split}={root / 'dataset'}" for split in ("train", "test")]
+    settings += ["model.name=resnet10t", "data.image_size=32", "data.crop_fraction=0.9", "data.workers=0"]
+    settings += ["pretrain.epochs=0", "finetune.freeze_backbone=true", "finetune.batch_size=16"]
+    settings += ["finetune.epochs=8", "parts.calibration=true", "tracking.enabled=false"]
+    result = rcal("run", *settings, "tracking.every_steps=5", f"out={root / 'run'}")
+    assert result.code == 0, result.output
+    return root / "run"

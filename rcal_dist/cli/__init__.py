@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rcal_dist.cli import datasets, runs
+from rcal_dist.cli import datasets, results, runs
 from rcal_dist.errors import Stopped, UserError
 
 MISTAKE, STOPPED = 2, 75
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.add_typer(datasets.app)
 app.add_typer(runs.app)
+app.add_typer(results.app)
 
 
 @app.callback()

@@ -113,6 +113,22 @@ def derive(
 
 
 @app.command()
+def relabel(
+    source: Annotated[Path, Argument(help="The dataset that was audited.")],
+    table: Annotated[Path, Argument(help="Its samples.csv, with labels corrected and rows deleted.")],
+    dataset: NewDataset,
+    label_column: Annotated[str, Option(help="The new labels. An empty one drops its image.")] = "label",
+    partial: Annotated[bool, Option("--partial", help="Keep the images that have no row.")] = False,
+    new_class: Annotated[list[str] | None, Option(help="A class that the source lacks. Repeatable.")] = None,
+) -> None:
+    """Apply corrections from the audit's table, copying no image."""
+    from rcal_dist.data.dataset import Dataset
+    from rcal_dist.data.relabel import relabel
+
+    _announce(relabel(Dataset(source), table, dataset, label_column, partial, new_class or []))
+
+
+@app.command()
 def inspect(
     dataset: Annotated[Path, Argument(help="A dataset's folder.")],
     as_json: Annotated[bool, Option("--json", help="Print everything, as JSON.")] = False,

@@ -14,10 +14,9 @@ app = typer.Typer()
 Settings = Annotated[
     list[str] | None,
     Argument(
-        metavar="[CONFIG] [key=value ...]", help="A YAML file or a preset's name, then settings to change."
+        metavar="[CONFIG] [key=value ...]", help="A YAML file, a preset or a run, then settings to change."
     ),
 ]
-Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 
 STAGE_HELP = {
     "pretrain": "Run as far as MoCo pretraining.",
@@ -35,6 +34,7 @@ def demo(out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")] =
     from rcal_dist.demo import demo
 
     _print_scores(demo(out))
+    print(f"The report is {out / 'report.html'}")
 
 
 @app.command()
@@ -83,20 +83,6 @@ def audit(
 
 
 @app.command()
-def sync(run: Run) -> None:
-    """Deliver to MLflow what an outage held back."""
-    from rcal_dist.config import load_config
-    from rcal_dist.runtime import courier, tracking
-
-    config = load_config(run / "config.yaml", [f"out={run}"])
-    try:
-        courier.deliver(config.out, tracking.store_uri(config), config.tracking.experiment)
-    except Exception as error:
-        raise UserError(f"MLflow did not take the run: {error}") from None
-    print(f"MLflow has all of {run}.")
-
-
-@app.command()
 def doctor(settings: Settings = None) -> None:
     """Check that this machine or cluster can run a job."""
     from rcal_dist.config import load_config
@@ -109,7 +95,7 @@ def doctor(settings: Settings = None) -> None:
 
 
 def _split(settings: list[str] | None) -> tuple[str | None, list[str]]:
-    if settings and ("=" not in settings[0] or os.path.isfile(settings[0])):  # noqa: PTH113
+    if settings and ("=" not in settings[0] or os.path.exists(settings[0])):  # noqa: PTH110
         return settings[0], settings[1:]
     return None, settings or []
 
@@ -128,8 +114,13 @@ def _run(settings: list[str] | None, last: str | None) -> None:
         if not scores:
             say("There is no data.test, so the run has no score.")
         elif speaks():
-            _print_scores({config.recipe: scores})
-    say(f"The run is in {config.out}")
+            extra = scores.get("extra_tests", {})
+            _print_scores(
+                {config.data.test.name if extra and config.data.test else config.recipe: scores} | extra
+            )
+        say(f"The report is {config.out / 'report.html'}")
+    else:
+        say(f"The run is in {config.out}")
 
 
 def _print_scores(rows: dict[str, dict[str, Any]]) -> None:

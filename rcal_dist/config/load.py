@@ -12,13 +12,14 @@ from rcal_dist.config.schema import Config, Section
 from rcal_dist.errors import UserError, suggestion
 
 PRESETS = Path(__file__).parent.parent / "presets"
+CONFIG_FILE = "config.yaml"
 UNSET = ("", "~", "null")
 
 ConfigSource = Config | Mapping[str, Any] | str | Path | None
 
 
 def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
-    """Read a file, a preset's name or a mapping, nested or with dotted keys. Overrides are `key=value`."""
+    """Read a file, a preset, a run's folder or a mapping, nested or dotted. Overrides are `key=value`."""
     if isinstance(source, Config):
         source = source.model_dump()
     if isinstance(source, str | Path):
@@ -73,8 +74,10 @@ def _parse(text: str | bytes, origin: object) -> Any:
 def _read(name: str | Path) -> Mapping[str, Any]:
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
     path = Path(name) if Path(name).is_file() else presets.get(str(name))
+    if path is None and Path(name, CONFIG_FILE).is_file():
+        return {**_read(Path(name, CONFIG_FILE)), "out": Path(name)}  # It may have been moved.
     if path is None:
-        raise UserError(f"{name} is neither a file nor a preset ({', '.join(presets)}).")
+        raise UserError(f"{name} is not a file, a run's folder or a preset ({', '.join(presets)}).")
     tree = _parse(path.read_bytes(), path) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold settings as `key: value` lines.")

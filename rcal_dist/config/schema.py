@@ -3,7 +3,15 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+)
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Positive
 
@@ -27,6 +35,10 @@ RECIPES: dict[Recipe, set[Part]] = {
     "rcal": {"contrastive", "calibration", "beta_term", "mixup"},
     "rcal+": {"contrastive", "balanced_loss", "audit", "pseudo_labels", "prototypes"},
 }
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
 
 
 class Section(BaseModel):
@@ -61,6 +73,8 @@ class Data(Section):
     """A dataset made by `rcal pack`, `rcal index` or `rcal derive`."""
     test: Location | None = None
     """A dataset to score the model on. It never steers training."""
+    extra_tests: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
+    """More datasets to score it on, each reported under its folder's name."""
     image_size: Annotated[int, Field(ge=8, le=2048)] = 224
     """Side of the square that the model sees, in pixels."""
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0

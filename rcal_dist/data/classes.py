@@ -41,14 +41,20 @@ def number_classes(
     names = _sorted_names(distinct, remedy) if listed is None else listed
     if len(names) > MAX_CLASSES:
         raise UserError(f"{len(names):,} classes are more than the limit of {MAX_CLASSES:,}.")
-    numbers = {name: number for number, name in enumerate(names)}
+    numbers = match_names(distinct, names)
     if listed is not None and (positions or not any(name.isdecimal() for name in names)):
-        numbers |= {str(number): number for number in range(len(names))}
-    spellings = _spellings(names)
-    for label in distinct - numbers.keys():
-        if len(matches := spellings.get(label.casefold(), [])) == 1:
-            numbers[label] = numbers[matches[0]]
-    return names, {label: numbers[label] for label in distinct if label in numbers}
+        numbers |= {str(number): number for number in range(len(names)) if str(number) in distinct}
+    return names, numbers
+
+
+def match_names(labels: Iterable[str], names: list[str]) -> dict[str, int]:
+    """The number of each label that is one of the names, or differs from just one in letter case."""
+    numbers, spellings = {name: number for number, name in enumerate(names)}, _spellings(names)
+    return {
+        label: numbers[matches[0]]
+        for label in set(labels)
+        if len(matches := [label] if label in numbers else spellings.get(label.casefold(), [])) == 1
+    }
 
 
 def class_members(labels: NDArray[np.integer], num_classes: int) -> list[NDArray[np.intp]]:

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -22,7 +23,7 @@ _UPRIGHT = {
 }
 
 
-class BadImage(Exception):
+class BadImage(ValueError):
     """Bytes that are no usable image. The message is the reason."""
 
 
@@ -37,6 +38,16 @@ def check_size(num_bytes: int) -> None:
         raise BadImage(f"larger than the limit of {MAX_BYTES >> 20} MiB")
 
 
+def read_image_file(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise BadImage("file not found")
+        check_size(path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise BadImage(f"unreadable file: {error.strerror}") from None
+
+
 def decode(data: bytes, least_side: int | None = None) -> Image.Image:
     """Decode by content, whatever the name. A JPEG is decoded smaller if both sides keep `least_side`."""
     if not data:
@@ -49,14 +60,18 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
             if least_side:
                 image.draft("RGB", (least_side, least_side))
             image.load()
-            turn = _upright_turn(image)
-            return _rgb(image) if turn is None else _rgb(image).transpose(turn)
+            return upright_rgb(image)
     except Image.DecompressionBombError:
         raise BadImage(f"more pixels than the limit of {MAX_PIXELS:,}") from None
     except Image.UnidentifiedImageError:
         raise BadImage("not an image") from None
     except Exception as error:  # Pillow's parsers raise many types on damaged input.
         raise BadImage(f"damaged image: {error}") from None
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    turn = _upright_turn(image)
+    return _rgb(image) if turn is None else _rgb(image).transpose(turn)
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:

@@ -28,7 +28,7 @@ def derive(
     ids = long_tail(source.labels, len(source.classes), imbalance, random)
     clean, known = source.labels[ids], source.column("truth")[ids]
     noisy = add_noise(clean, len(source.classes), noise, kind, random)
-    return write_subset(source, folder, ids, noisy, np.where(known == UNKNOWN, clean, known))
+    return write_subset(source, folder, ids, noisy, np.where(known == UNKNOWN, clean, known), source.classes)
 
 
 def long_tail(labels: Ints, num_classes: int, imbalance: float, random: np.random.Generator) -> Ints:
@@ -61,9 +61,11 @@ def add_noise(
     return noisy
 
 
-def write_subset(source: Dataset, folder: Path, ids: Ints, labels: Ints, truth: Ints) -> Dataset:
+def write_subset(
+    source: Dataset, folder: Path, ids: Ints, labels: Ints, truth: Ints, classes: list[str]
+) -> Dataset:
     """A dataset of some of the source's images, in rising id order, under new labels."""
-    origin = fingerprint([source.fingerprint, ids.tolist(), labels.tolist()])
+    origin = fingerprint([source.fingerprint, ids.tolist(), labels.tolist(), classes])
     if already_made(folder, origin):
         return Dataset(folder)
     samples = source.table().take(ids).drop_columns(["id", "label", "truth"])
@@ -76,4 +78,4 @@ def write_subset(source: Dataset, folder: Path, ids: Ints, labels: Ints, truth: 
         for written, url in zip(source.manifest["shards"], source.shards, strict=True)
     ]
     with parts.building(folder):
-        return write_dataset(folder, samples, source.skipped(), source.classes, shards, origin)
+        return write_dataset(folder, samples, source.skipped(), classes, shards, origin)

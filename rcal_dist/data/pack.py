@@ -12,7 +12,7 @@ from rcal_dist import atomic
 from rcal_dist.data import parts, tars
 from rcal_dist.data.classes import number_classes, refuse_unlisted
 from rcal_dist.data.dataset import UNKNOWN, Dataset, already_made, content_hash, fingerprint, write_dataset
-from rcal_dist.data.decode import SUFFIXES, BadImage, check_size, decode
+from rcal_dist.data.decode import SUFFIXES, BadImage, decode, read_image_file
 from rcal_dist.data.sources import Listing, Sample
 from rcal_dist.errors import UserError
 
@@ -108,13 +108,7 @@ def _image_bytes(sample: Sample, short_side: int | None) -> tuple[bytes, str]:
     if isinstance(sample.image, np.ndarray):
         return _encode(Image.fromarray(sample.image), "png"), "png"
     path = Path(sample.image)
-    try:
-        if not path.is_file():
-            raise BadImage("file not found")
-        check_size(path.stat().st_size)
-        data = path.read_bytes()
-    except OSError as error:
-        raise BadImage(f"unreadable file: {error.strerror}") from None
+    data = read_image_file(path)
     # Asking for one pixel more tells a large image from one that is exactly small enough.
     image = decode(data, least_side=(short_side or 0) + 1)
     if short_side and min(image.size) > short_side:

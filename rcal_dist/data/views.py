@@ -13,6 +13,7 @@ from rcal_dist.config.schema import Data
 from rcal_dist.console import Progress
 from rcal_dist.data import colour, crops, draws
 from rcal_dist.data.cache import ChunkCache
+from rcal_dist.data.central import central_view
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.decode import decode
 from rcal_dist.data.reader import Reader
@@ -28,23 +29,10 @@ def open_reader(dataset: Dataset, settings: Data) -> Reader:
     return Reader(dataset, ChunkCache(settings.cache_dir, int(settings.cache_gb * 1e9)))
 
 
-def central_view(data: bytes, size: int, fraction: float) -> Tensor:
-    """An encoded image → [size, size, 3] uint8, as embedding, evaluation and prediction see it."""
-    image = np.array(decode(data, least_side=math.ceil(size / fraction)))
-    return crops.cut(
-        image, crops.central_boxes(np.array(image.shape[:2]), fraction).tolist(), size, "bicubic"
-    )
-
-
 def central_views(reader: Reader, ids: Sequence[int], settings: Data) -> Tensor:
     return torch.stack(
         [central_view(reader.read(i), settings.image_size, settings.crop_fraction) for i in ids]
     )
-
-
-def as_floats(pixels: Tensor) -> Tensor:
-    """[B, S, S, 3] uint8 → [B, 3, S, S] in [0, 1], channels-last."""
-    return pixels.permute(0, 3, 1, 2).float().div_(255)
 
 
 class TrainingViews:

@@ -1,10 +1,12 @@
 """The finished model: the encoder f, the linear head h, and what is needed to use them."""
 
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from rcal_dist.errors import UserError
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
@@ -62,8 +64,10 @@ class Classifier(nn.Module):
         )
 
     @classmethod
-    def load(cls, path: Path) -> "Classifier":
+    def load(cls, path: Path) -> Self:
         weights, about = load_tensors(path)
+        if "classes" not in about:
+            raise UserError(f"{path} holds no classifier. Give a run's folder, or its model/{MODEL_FILE}.")
         model = cls(Encoder(about["backbone"], about["image_size"]), about["classes"], about["crop_fraction"])
         model.load_state_dict(weights)
         return model.eval()

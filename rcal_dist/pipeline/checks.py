@@ -30,14 +30,12 @@ def check_settings(config: Config, train: Dataset, test: Dataset | None, world: 
         warn("The backbone is frozen at random weights. Set model.pretrained=true or model.weights.")
     if (config.recipe != "erm" or config.uses("audit")) and len(train.classes) > MAX_CLASSES:
         raise UserError(f"The audit takes at most {MAX_CLASSES:,} classes, not {len(train.classes):,}.")
-    if test:
-        labels_by_name(test, train.classes)
-    if world.leads:
-        for dataset in filter(None, (train, test)):
-            if missing := [url for url in dataset.shards if not is_remote(url) and not Path(url).is_file()]:
-                raise UserError(f"Shards of {dataset.folder} are missing: {some_of(missing, 3)}.")
-        if test and (shared := count_shared(train, test)):
-            warn(f"{shared:,} of the {len(test):,} test images are also in the training set.")
+    extra = config.data.extra_tests
+    if extra and not test:
+        raise UserError("data.extra_tests come beside a first test set. Give one of them as data.test.")
+    if len({folder.name for folder in extra}) < len(extra):
+        raise UserError("data.extra_tests are reported under their folders' names, which must differ.")
+    _check_datasets(train, [test, *map(Dataset, extra)] if test else [], world)
 
 
 def ranks_without(folder: Path, world: World) -> list[int]:
@@ -53,6 +51,19 @@ def ranks_without(folder: Path, world: World) -> list[int]:
     seen = world.collect(token.exists())
     world.on_leader(token.unlink)
     return [rank for rank, sees in enumerate(seen) if not sees]
+
+
+def _check_datasets(train: Dataset, tests: list[Dataset], world: World) -> None:
+    for test in tests:
+        labels_by_name(test, train.classes)
+    if not world.leads:
+        return
+    for dataset in train, *tests:
+        if missing := [url for url in dataset.shards if not is_remote(url) and not Path(url).is_file()]:
+            raise UserError(f"Shards of {dataset.folder} are missing: {some_of(missing, 3)}.")
+    for test in tests:
+        if shared := count_shared(train, test):
+            warn(f"{test.folder}: {shared:,} of the {len(test):,} test images are also in the training set.")
 
 
 def _check_batch(stage: str, size: int, images: int, ranks: int, passes: int = 1) -> None:

@@ -17,7 +17,8 @@ from rcal_dist.runtime.checkpoint import CHECKPOINT_FILE
 
 FORMAT_VERSION = 1
 RECORD_FILE = "stage.json"
-TRAINED = ("pretrain", "finetune")
+# Training is costly, and the audit's table may hold the user's corrections.
+KEPT = ("pretrain", "audit", "finetune")
 
 
 class Record(NamedTuple):
@@ -46,10 +47,10 @@ def reconcile(run: Path, stage: str, wanted: Record | None) -> bool:
         shutil.rmtree(kept, ignore_errors=True)
         folder.rename(kept)
         why = f"changed: {_differences(found, wanted)}" if wanted else "not part of this run"
-        say(f"{stage}: {why}." + (f" The earlier result is kept in {kept}." if stage in TRAINED else ""))
-        if stage not in TRAINED:
+        say(f"{stage}: {why}." + (f" The earlier result is kept in {kept}." if stage in KEPT else ""))
+        if stage not in KEPT:
             shutil.rmtree(kept)
-    if wanted and stage in TRAINED and not folder.exists():
+    if wanted and stage in KEPT and not folder.exists():
         kept = run / "previous" / f"{stage}-{wanted.fingerprint}"
         if kept.exists():
             kept.rename(folder)
@@ -86,7 +87,7 @@ def _tidy(folder: Path) -> None:
 
 
 def _expose_model(run: Path) -> None:
-    """RUN/model holds the current fine-tuning's result, and nothing made from an earlier one."""
+    """RUN/model holds the current fine-tuning's result, and never an earlier one."""
     trained, exposed = run / "finetune" / MODEL_FILE, run / "model" / MODEL_FILE
     if exposed.exists() and not (trained.exists() and filecmp.cmp(trained, exposed)):
         exposed.unlink()

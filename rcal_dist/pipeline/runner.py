@@ -1,6 +1,5 @@
 """One job on a run's folder, from the checks to the last stage."""
 
-import json
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,29 +10,25 @@ import yaml
 
 from rcal_dist import atomic
 from rcal_dist.config import Config
-from rcal_dist.config.load import flatten
+from rcal_dist.config.load import CONFIG_FILE, flatten
 from rcal_dist.console import say
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.errors import Stopped, UserError, some_of
 from rcal_dist.pipeline import checks, folders
 from rcal_dist.pipeline.plan import STAGES, plan
+from rcal_dist.report import write_report
 from rcal_dist.runtime import stop
 from rcal_dist.runtime.journal import EVENTS_FILE, Journal, read_records
 from rcal_dist.runtime.tracking import tracked
 from rcal_dist.runtime.world import World, join
-from rcal_dist.stages.evaluate import METRICS_FILE
+from rcal_dist.stages.evaluate import stored_scores
 from rcal_dist.stages.job import Job
-
-CONFIG_FILE = "config.yaml"
-
-SWITCHES = {
-    "pretrain": "a recipe or parts.contrastive that uses MoCo, and pretrain.epochs above 0",
-    "evaluate": "data.test",
-}
 
 
 def run(config: Config, last: str | None = None) -> dict[str, Any]:
     """Bring the run up to date, as far as the stage `last`. Returns the test metrics, if it has got any."""
+    if last == "evaluate" and not config.data.test:
+        raise UserError("There is nothing to evaluate on. Add data.test=DATASET.")
     train = Dataset(config.data.train)
     test = Dataset(config.data.test) if config.data.test else None
     stopped = None
@@ -43,22 +38,25 @@ def run(config: Config, last: str | None = None) -> dict[str, Any]:
         job.initial_encoder()  # A wrong name or unfit weights must not cost an earlier result its place.
         records = plan(job, last)
         if last and last not in records:
-            raise UserError(f"This run has no {last} stage. It needs {SWITCHES[last]}.")
+            say(f"{last}: these settings skip it.")
+            return {}
         try:
             with _claimed(config, world), _recorded(job):
                 _run_stages(job, records, last)
+                if last in (None, "evaluate"):
+                    world.on_leader(lambda: job.journal.event(artifact=write_report(config).name))
         except Stopped as request:  # All ranks raise it together, so they can leave in order.
             stopped = request
     if stopped:
         raise stopped
-    scores = job.folder("evaluate") / METRICS_FILE
-    return json.loads(scores.read_bytes()) if scores.exists() else {}
+    return stored_scores(job)
 
 
 def _run_stages(job: Job, records: dict[str, folders.Record], last: str | None) -> None:
     out, world = job.config.out, job.world
     own = [name for name in STAGES if job.folder(name).parent == out]
-    done = world.on_leader(lambda: {name: folders.reconcile(out, name, records.get(name)) for name in own})
+    current = plan(job, "calibrate")  # Results that were asked for by name stay while they fit the settings.
+    done = world.on_leader(lambda: {name: folders.reconcile(out, name, current.get(name)) for name in own})
     for name, record in records.items():
         if done.get(name, True):
             say(f"{name}: up to date in {job.folder(name)}")

@@ -12,28 +12,41 @@ EVENTS_FILE = "tracking/events.jsonl"
 
 
 class Journal:
-    def __init__(self, folder: Path, writes: bool) -> None:
-        self.folder, self.writes = folder, writes
+    def __init__(self, folder: Path, writes: bool, copy: Path | None = None) -> None:
+        self.folder, self.writes, self.copy = folder, writes, copy
 
     def open(self) -> None:
         """Call it once the folder is this job's."""
         for path in self.folder / METRICS_FILE, self.folder / EVENTS_FILE:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)  # A killed job can leave half a line.
+            _mend(path)
+
+    def copying_to(self, folder: Path) -> "Journal":
+        """One that also logs to a stage's folder, so that the curves stay with the weights they led to."""
+        if self.writes:
+            _mend(folder / METRICS_FILE)
+        return Journal(self.folder, self.writes, copy=folder)
 
     def log(self, stage: str, step: int, metrics: Mapping[str, float | None]) -> None:
         known = {name: value for name, value in metrics.items() if value is not None}
-        self._append(METRICS_FILE, {"stage": stage, "step": step, "time": round(time.time(), 3), **known})
+        record = {"stage": stage, "step": step, "time": round(time.time(), 3), **known}
+        for folder in filter(None, (self.folder, self.copy)):
+            self._append(folder / METRICS_FILE, record)
 
     def event(self, **content: Any) -> None:
         """`settings`, an `artifact` by its path in the run's folder, or the run's `status`."""
-        self._append(EVENTS_FILE, content)
+        self._append(self.folder / EVENTS_FILE, content)
 
-    def _append(self, name: str, record: Mapping[str, Any]) -> None:
+    def _append(self, path: Path, record: Mapping[str, Any]) -> None:
         if self.writes:
-            with (self.folder / name).open("a", encoding="utf-8") as file:
+            with path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record) + "\n")
+
+
+def _mend(path: Path) -> None:
+    """A killed job can leave half a line."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
 
 
 def read_records(path: Path, offset: int = 0) -> list[tuple[dict[str, Any], int]]:

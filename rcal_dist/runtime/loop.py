@@ -39,6 +39,7 @@ def train(training: Training, folder: Path, config: Config, world: World, journa
     """Go on from the folder's checkpoint, if it has one. Afterwards every rank holds the same task."""
     task, steps, path = training.task.train(), training.steps, folder / checkpoint.CHECKPOINT_FILE
     start, optimizer_state = checkpoint.restore(path, task) if world.on_leader(path.exists) else (0, {})
+    journal = journal.copying_to(folder)
     if start:
         say(f"{training.name}: resuming at step {start:,}")
     with (

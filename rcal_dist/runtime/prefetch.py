@@ -13,6 +13,7 @@ from rcal_dist.runtime import stop
 from rcal_dist.runtime.world import World, cores
 
 MOST_WORKERS = 16
+INFERENCE_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 Batch = dict[str, Tensor]
 Key = TypeVar("Key")
@@ -40,6 +41,15 @@ def prefetch(
     finally:
         if workers:  # They ignore TERM, so they must be told, also when a traceback keeps them referenced.
             batches._shutdown_workers()  # type: ignore[attr-defined]
+
+
+def in_batches(ids: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def inference_batches(ids: Sequence[int], image_size: int, world: World) -> list[Sequence[int]]:
+    """Of a size that fits the CPU's cache, or fills a GPU."""
+    return in_batches(ids, max(INFERENCE_PIXELS[world.device.type] // image_size**2, 8))
 
 
 def usual_workers(world: World) -> int:

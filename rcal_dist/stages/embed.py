@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from rcal_dist.data.rows import create_rows, open_rows, write_rows
 from rcal_dist.errors import UserError
 from rcal_dist.models.encoder import Encoder
+from rcal_dist.runtime.prefetch import in_batches
 from rcal_dist.runtime.sharing import Share
-from rcal_dist.stages.job import Job, in_batches
+from rcal_dist.stages.job import Job
 
 EMBEDDINGS_FILE = "embeddings.npy"
 PARTS, SMALLEST_PART, LARGEST_PART = 64, 32, 4096
@@ -32,7 +33,7 @@ def embed(job: Job, encoder: Encoder, folder: Path) -> NDArray[np.float16]:
     # Parts and batches do not depend on the number of ranks, so neither does the result.
     parts = in_batches(range(count), min(max(count // PARTS, SMALLEST_PART), LARGEST_PART))
     share = Share("embed", [len(part) for part in parts], folder / "scratch", job.world)
-    batches = {part: in_batches(parts[part], job.inference_batch) for part in share.parts}
+    batches = {part: job.batches(parts[part]) for part in share.parts}
     with job.outputs(encoder, job.reader, [ids for part in share.parts for ids in batches[part]]) as outputs:
         for part in share:
             features = torch.cat([next(outputs) for _ in batches[part]])

@@ -1,5 +1,7 @@
-"""Score the saved model on the test set, each image once."""
+"""Score the saved model on the test sets, each image once."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +16,46 @@ from rcal_dist.data.views import open_reader
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.method import metrics
 from rcal_dist.models.classifier import MODEL_FILE, Classifier
-from rcal_dist.stages.job import Job, in_batches
+from rcal_dist.stages.job import Job
 
 METRICS_FILE = "metrics.json"
 
 
 def inputs(job: Job) -> dict[str, Any]:
-    return {"test": job.test and job.test.fingerprint}
+    extra = {name: test.fingerprint for name, test in job.extra_tests.items()}
+    return {"test": job.test and job.test.fingerprint, "extra_tests": extra}
 
 
 def run(job: Job, folder: Path) -> None:
     assert job.test
-    result = evaluate(job, job.test)
-    job.journal.log("evaluate", 0, {name: value for name, value in result.items() if name != "per_class"})
+    # In fp32 whatever the run's precision, so that the score is that of the exported model.
+    model = Classifier.load(job.folder("finetune") / MODEL_FILE).to(job.world.device)
+
+    def scored(title: str, test: Dataset) -> dict[str, Any]:
+        result = evaluate(job, model, test)
+        job.journal.log(title, 0, {name: value for name, value in result.items() if name != "per_class"})
+        return result
+
+    result = scored("evaluate", job.test)
+    if job.extra_tests:
+        result["extra_tests"] = {
+            # MLflow refuses most punctuation in a metric's name.
+            name: scored("evaluate/" + re.sub(r"[^\w-]", "_", name), test)
+            for name, test in job.extra_tests.items()
+        }
     job.world.on_leader(lambda: atomic.write_json(folder / METRICS_FILE, result))
 
 
-def evaluate(job: Job, test: Dataset) -> dict[str, Any]:
+def stored_scores(job: Job) -> dict[str, Any]:
+    """Empty if nothing was evaluated."""
+    path = job.folder("evaluate") / METRICS_FILE
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
     world, classes, train_counts = job.world, job.train.classes, job.train.class_counts
-    model = job.place(Classifier.load(job.folder("finetune") / MODEL_FILE))
     labels = torch.from_numpy(labels_by_name(test, classes))
-    batches = in_batches(range(len(test)), job.inference_batch)[world.rank :: world.size]
+    batches = job.batches(range(len(test)))[world.rank :: world.size]
     tallies = torch.zeros(3, len(classes), dtype=torch.int64, device=world.device)
     with (
         job.outputs(model, open_reader(test, job.config.data), batches) as outputs,
@@ -44,15 +65,15 @@ def evaluate(job: Job, test: Dataset) -> dict[str, Any]:
             tallies += metrics.tally(logits, world.upload(labels[list(ids)]))
             progress.advance(len(ids))
     totals = world.total(tallies).numpy()
+    groups = {label: name for name, members in metrics.size_groups(train_counts).items() for label in members}
     per_class = {
-        name: {
-            "train_samples": trained,
+        classes[label]: {
+            "group": groups[label],
+            "train_samples": int(train_counts[label]),
             "test_samples": tested,
             "top1": 100 * hits / tested if tested else None,
         }
-        for name, trained, (tested, hits, _) in zip(
-            classes, train_counts.tolist(), totals.T.tolist(), strict=True
-        )
+        for label, (tested, hits, _) in enumerate(totals.T.tolist())
     }
     return metrics.scores(totals, train_counts) | {
         "num_samples": int(totals[0].sum()),

@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rcal_dist.config import Config
+from rcal_dist.data.central import as_floats
 from rcal_dist.data.dataset import Dataset, content_hash
 from rcal_dist.data.reader import Reader
-from rcal_dist.data.views import as_floats, central_views, open_reader
+from rcal_dist.data.views import central_views, open_reader
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.runtime.journal import Journal
-from rcal_dist.runtime.prefetch import prefetch
+from rcal_dist.runtime.prefetch import inference_batches, prefetch
 from rcal_dist.runtime.world import World
 
 BACKBONE_FILE = "backbone.safetensors"
 SAMPLE_IMAGES = 2048
-INFERENCE_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -40,10 +40,12 @@ class Job:
     def reader(self) -> Reader:
         return open_reader(self.train, self.config.data)
 
-    @property
-    def inference_batch(self) -> int:
-        """Images a forward pass: what fits the CPU's cache, or fills a GPU."""
-        return max(INFERENCE_PIXELS[self.world.device.type] // self.config.data.image_size**2, 8)
+    @cached_property
+    def extra_tests(self) -> dict[str, Dataset]:
+        return {folder.name: Dataset(folder) for folder in self.config.data.extra_tests}
+
+    def batches(self, ids: Sequence[int]) -> list[Sequence[int]]:
+        return inference_batches(ids, self.config.data.image_size, self.world)
 
     def folder(self, stage: str) -> Path:
         """Where a finished stage's results are."""
@@ -95,7 +97,7 @@ class Job:
 
     def features_of(self, encoder: Encoder, ids: NDArray[np.int64]) -> Tensor:
         """[len(ids), dim] on every rank's host. The ranks share the work."""
-        mine = in_batches(range(len(ids)), self.inference_batch)[self.world.rank :: self.world.size]
+        mine = self.batches(range(len(ids)))[self.world.rank :: self.world.size]
         features = torch.zeros(len(ids), encoder.dim)
         with self.outputs(encoder.eval(), self.reader, [ids[rows].tolist() for rows in mine]) as outputs:
             for rows, output in zip(mine, outputs, strict=True):
@@ -113,7 +115,3 @@ class Job:
             "weights": content_hash(model.weights.read_bytes()) if model.weights else start,
             **data.model_dump(include={"image_size", "crop_fraction"}),
         }
-
-
-def in_batches(ids: Sequence[int], size: int) -> list[Sequence[int]]:
-    return [ids[start : start + size] for start in range(0, len(ids), size)]

@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.numpy import load_file
 
+from rcal_dist.data.central import as_floats, central_view
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.views import as_floats, central_view
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.runtime.loop import train

@@ -7,7 +7,7 @@ import pytest
 import rcal_dist
 from rcal_dist.config.load import PRESETS
 from tests.support import layouts
-from tests.support.commands import refused, succeeds
+from tests.support.commands import ERM, refused, succeeds
 from tests.support.images import write_class_folders, write_file
 from tests.support.runs import logged, model_bytes, scores
 
@@ -57,6 +57,14 @@ def test_stage_commands_add_up_to_a_run(finished_run, tiny, tmp_path):
     assert model_bytes(tmp_path) == model_bytes(finished_run)
 
 
+def test_stages_that_a_recipe_skips_can_be_asked_for(tiny, tmp_path):
+    settings = *tiny, *ERM, f"out={tmp_path}"
+    assert "skip it" in succeeds("pretrain", *settings).output
+    succeeds("calibrate", *settings)
+    succeeds("finetune", *settings)
+    assert (tmp_path / "calibrate/samples.npy").exists()
+
+
 def test_the_python_api_returns_the_metrics(run, tiny):
     assert rcal_dist.run(dict(setting.split("=") for setting in tiny) | {"out": run}) == scores(run)
 
@@ -71,10 +79,26 @@ def test_test_classes_are_matched_by_name(run, tiny, datasets, tmp_path):
     names = write_file(tmp_path / "classes.txt", "red\nblue\ngreen")
     succeeds("pack", datasets / "test images", tmp_path / "test", "--classes", names, "--drop-unlisted")
     succeeds("run", *tiny, f"out={run}", f"data.test={tmp_path / 'test'}")
-    assert scores(run)["per_class"] == whole | {"grey": {"train_samples": 5, "test_samples": 0, "top1": None}}
+    assert scores(run)["per_class"] == whole | {"grey": whole["grey"] | {"test_samples": 0, "top1": None}}
     assert scores(run)["balanced_top1"] == pytest.approx(
         sum(whole[c]["top1"] for c in ("red", "blue", "green")) / 3
     )
+
+
+def test_a_finished_run_is_scored_on_more_test_sets(run, datasets):
+    first = scores(run)
+    output = succeeds("evaluate", run, f"data.extra_tests=[{datasets / 'train'}, {datasets / 'test'}]").output
+    assert "finetune: up to date" in output
+    extra = scores(run)["extra_tests"]
+    assert scores(run) == first | {"extra_tests": {"train": extra["train"], "test": first}}
+    assert extra["train"]["per_class"]["red"]["test_samples"] == 60
+    assert logged(run, "evaluate/train", "top1") == {0: extra["train"]["top1"]}
+
+
+def test_an_outdated_audit_is_kept_with_its_edits(run):
+    write_file(run / "audit/samples.csv", "an afternoon's corrections")
+    succeeds("embed", run, "calibrate.neighbors=5")
+    assert next(run.glob("previous/audit-*/samples.csv")).read_text() == "an afternoon's corrections"
 
 
 def test_test_images_in_the_training_set_are_counted(run, tiny, tmp_path):

@@ -53,6 +53,7 @@ def test_four_ranks_and_a_changed_resume_are_one_run(tiny, datasets, tmp_path):
         "calibrate/seconds",
         "finetune/drift",
     } <= run.data.metrics.keys()
+    assert "report.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
     model = client.download_artifacts(run.info.run_id, "finetune/model.safetensors", tmp_path)
     assert Path(model).read_bytes() == (out / "model/model.safetensors").read_bytes()
 

@@ -1,5 +1,6 @@
 """Small images whose class is their dominant colour, as files and as tar shards."""
 
+import csv
 import io
 import tarfile
 
@@ -7,6 +8,8 @@ import numpy as np
 from PIL import Image
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200), "grey": (120, 120, 120)}
+HOSTILE_CLASSES = ["<script>document.title=1</script>", "=1+1", "$\\frac{ {{ 7*7 }} $", "007"]
+HOSTILE_FILES = ['"><img src=x onerror=alert(1)>', "=HYPERLINK(1)"]
 
 
 def encode(image, kind="PNG", **options):
@@ -51,3 +54,20 @@ def labelled_members(numbers, label=lambda number: number % 2):
         for number in numbers
         for member in [(f"{number:05d}.png", picture(number)), (f"{number:05d}.cls", str(label(number)))]
     ]
+
+
+def write_hostile_table(root):
+    rows = []
+    for label, (name, colour) in enumerate(zip(HOSTILE_CLASSES, COLOURS.values(), strict=True)):
+        for number in range((64, 26, 18, 12)[label]):
+            file = f"{HOSTILE_FILES[number % 2]} {label} {number}.png"
+            write_file(root / file, picture([label, number], colour))
+            rows.append([file, HOSTILE_CLASSES[1] if label == 0 and number < 6 else name, name])
+    for number in range(3):
+        write_file(root / f"@copy {number}.png", picture([0, 9], COLOURS["red"]))
+        rows.append([f"@copy {number}.png", HOSTILE_CLASSES[0], HOSTILE_CLASSES[0]])
+    write_file(root / "<b>broken.png", "<html>")
+    with (root / "labels.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(
+            [["path", "label", "truth"], *rows, ["<b>broken.png", *HOSTILE_CLASSES[:2]]]
+        )

@@ -1,5 +1,6 @@
 """Read what a run has left in its folder."""
 
+import csv
 import json
 
 import torch
@@ -23,3 +24,8 @@ def model_bytes(run):
 
 def assert_close_weights(run, other, tolerance, file="model/model.safetensors"):
     torch.testing.assert_close(load_file(run / file), load_file(other / file), atol=tolerance, rtol=0)
+
+
+def read_rows(table):
+    with table.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

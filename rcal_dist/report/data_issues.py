@@ -1,0 +1,92 @@
+"""What is wrong with my data?"""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcal_dist.report.run_files import RunFiles
+from rcal_dist.report.thumbnails import Thumbnails
+
+WRONG_LABELS, OUTLIERS, DUPLICATE_GROUPS, PAIRS, SKIPPED = 32, 16, 8, 8, 100
+EXAMPLES = 4
+
+Ids = NDArray[np.intp]
+
+
+def data_issues(run: RunFiles) -> dict[str, Any]:
+    thumbnails, found = Thumbnails(run.train, run.config.data), run.findings
+    skipped = run.train.skipped()
+    reasons = Counter(reason.partition(":")[0] for reason in skipped["reason"].to_pylist())
+    return {
+        "audit": _audit(run, thumbnails) if found else None,
+        "duplicates": _duplicates(run, thumbnails),
+        "skipped": {"reasons": reasons.most_common(EXAMPLES), "rows": skipped[:SKIPPED].to_pylist()},
+        "unreadable": thumbnails.problem,
+    }
+
+
+def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
+    found, classes = run.findings, run.train.classes
+    wrong = _highest_first(found["mislabelled"], found["rival_probability"])
+    outliers = _highest_first(found["outlier"], found["outlier_score"])
+    pair_of = run.train.labels[wrong].astype(np.int64) * len(classes) + found["rival"][wrong]
+    pairs, counts = np.unique(pair_of, return_counts=True)
+    return {
+        "summary": run.json("audit/summary.json"),
+        "informative": bool(found["informative"]),
+        "wrong": [
+            thumbnails.card(i)
+            | {"suggested": classes[found["rival"][i]], "sure": found["rival_probability"][i]}
+            for i in _varied(wrong, pair_of)
+        ],
+        "outliers": [thumbnails.card(i) for i in outliers[:OUTLIERS]],
+        "pairs": [
+            {
+                "label": classes[pairs[place] // len(classes)],
+                "suggested": classes[pairs[place] % len(classes)],
+                "count": counts[place],
+                "share": counts[place] / run.train.class_counts[pairs[place] // len(classes)],
+                "examples": [thumbnails.card(i) for i in wrong[pair_of == pairs[place]][:EXAMPLES]],
+            }
+            for place in np.argsort(-counts, kind="stable")[:PAIRS]
+        ],
+    }
+
+
+def _highest_first(flags: NDArray[np.bool_], scores: NDArray[np.floating]) -> Ids:
+    ids = np.flatnonzero(flags)
+    return ids[np.argsort(-scores[ids], kind="stable")]
+
+
+def _varied(wrong: Ids, pair_of: NDArray[np.int64]) -> Ids:
+    """The surest of each pair of classes first, or the largest class would fill the page."""
+    firsts = np.sort(np.unique(pair_of, return_index=True)[1])[:WRONG_LABELS]
+    others = np.setdiff1d(np.arange(min(WRONG_LABELS, len(wrong))), firsts)
+    return wrong[np.sort(np.concatenate([firsts, others])[:WRONG_LABELS])]
+
+
+def _duplicates(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
+    """Equal bytes, and what the audit found nearly equal."""
+    _, firsts, group = np.unique(run.train.column("hash"), return_index=True, return_inverse=True)
+    first, labels = firsts[group], run.train.labels
+    if run.findings:
+        repeated = run.findings["duplicate_of"][first]
+        first = np.where(repeated >= 0, repeated, first)
+    sizes = np.bincount(first)
+    conflicts = np.bincount(first, labels != labels[first]) > 0
+    shown = np.lexsort((~conflicts, -sizes))[:DUPLICATE_GROUPS]
+    groups = [np.flatnonzero(first == leader) for leader in shown if sizes[leader] > 1]
+    return {
+        "count": len(first) - np.count_nonzero(sizes),
+        "conflicts": np.count_nonzero(conflicts),
+        "groups": [
+            {
+                "size": len(ids),
+                "labels": len(np.unique(labels[ids])),
+                "examples": [thumbnails.card(i) for i in ids[:EXAMPLES]],
+            }
+            for ids in groups
+        ],
+    }

@@ -1,0 +1,60 @@
+"""What the report reads from a run's folder, as docs/formats.md lays it out."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcal_dist.config import Config
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.errors import UserError
+from rcal_dist.tensor_file import load_tensors
+
+MOST_CLASS_ROWS = 2000
+
+
+class RunFiles:
+    """A stage that has not finished gives nothing."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.train = config, Dataset(config.data.train)
+        for stage in "lof", "finetune":
+            record = self.json(f"{stage}/stage.json")
+            if record and record["inputs"]["labels"] != self.train.fingerprint:
+                raise UserError(f"{self.train.folder} is no longer the dataset that {config.out} was run on.")
+
+    def json(self, name: str) -> dict[str, Any]:
+        path = self.config.out / name
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    @cached_property
+    def findings(self) -> dict[str, NDArray[Any]]:
+        """Not from samples.csv, which is the user's to edit."""
+        path = self.config.out / "audit" / "findings.safetensors"
+        return (
+            {name: tensor.numpy() for name, tensor in load_tensors(path)[0].items()} if path.exists() else {}
+        )
+
+    @cached_property
+    def by_size(self) -> list[int]:
+        """The classes from head to tail."""
+        return np.argsort(-self.train.class_counts, kind="stable").tolist()
+
+    @property
+    def listed(self) -> list[int]:
+        """The classes that a table has room for: all, or both ends."""
+        half = MOST_CLASS_ROWS // 2
+        return self.by_size[:half] + self.by_size[half:][-half:]
+
+    def curves(self, stage: str) -> dict[str, dict[int, float]]:
+        """Metric → step → value. Of a step that was repeated after a kill, the last."""
+        run: Path = (stage == "pretrain" and self.config.pretrain.reuse) or self.config.out
+        path = run / stage / "metrics.jsonl"
+        curves: dict[str, dict[int, float]] = {}
+        for record in map(json.loads, path.read_bytes().splitlines() if path.exists() else []):
+            for name in record.keys() - {"stage", "step", "time"}:
+                curves.setdefault(name, {})[record["step"]] = record[name]
+        return {name: dict(sorted(points.items())) for name, points in curves.items()}

@@ -1,0 +1,40 @@
+"""Small copies of training images, to go inside the page."""
+
+import base64
+import io
+from typing import Any, SupportsInt
+
+from rcal_dist.config.schema import Data
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.decode import decode
+from rcal_dist.data.views import open_reader
+from rcal_dist.errors import UserError
+
+SIDE = 192
+
+
+class Thumbnails:
+    """Shards that are out of reach cost the page its pictures and nothing else; `problem` then says why."""
+
+    def __init__(self, dataset: Dataset, settings: Data) -> None:
+        self.dataset, self.reader = dataset, open_reader(dataset, settings)
+        self.keys = dataset.table(["key"])["key"]
+        self.problem: str | None = None
+
+    def card(self, sample: SupportsInt) -> dict[str, Any]:
+        row = int(sample)
+        label = self.dataset.classes[self.dataset.labels[row]]
+        return {"key": self.keys[row].as_py(), "label": label, "image": self._image(row)}
+
+    def _image(self, sample: int) -> str | None:
+        if self.problem:
+            return None
+        try:
+            image = decode(self.reader.read(sample), SIDE)
+        except UserError as error:
+            self.problem = str(error)
+            return None
+        image.thumbnail((SIDE, SIDE))
+        encoded = io.BytesIO()
+        image.save(encoded, "webp", quality=80 if max(image.size) == SIDE else 95, method=2)
+        return f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"

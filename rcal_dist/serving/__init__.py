@@ -1,0 +1,1 @@
+"""A finished model at work: predictions, and its forms for other runtimes."""

@@ -1,0 +1,80 @@
+"""A trained classifier with its preprocessing: images as people have them in, class names out."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+
+from rcal_dist.data.central import as_floats, central_view
+from rcal_dist.data.decode import BadImage, read_image_file
+from rcal_dist.errors import UserError
+from rcal_dist.models.classifier import MODEL_FILE, Classifier
+
+AnyImage = str | os.PathLike[str] | bytes | Image.Image
+PIXELS_A_BATCH = 2**20
+
+
+def model_file(path: Path) -> Path:
+    """Of a run's folder or an export's, or the file itself."""
+    for candidate in path, path / "model" / MODEL_FILE, path / MODEL_FILE:
+        if candidate.is_file():
+            return candidate
+    raise UserError(f"{path} {'holds no finished model' if path.exists() else 'does not exist'}.")
+
+
+class Model(Classifier):
+    """A torch module, with `classes`. `model(model.preprocess(images))` gives the logits."""
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        return cls.load(model_file(path))
+
+    def preprocess(self, images: Iterable[AnyImage]) -> Tensor:
+        """Paths, encoded bytes or PIL images → [B, 3, S, S] in [0, 1]. A bad one raises `ValueError`."""
+        return as_floats(torch.stack([self.view(image) for image in images]))
+
+    def predict(self, images: Iterable[AnyImage] | AnyImage, top_k: int = 5) -> pd.DataFrame:
+        """A row for each image, with the columns of `rcal predict`. A bad image has only its `error`."""
+        if top_k < 1:
+            raise ValueError(f"top_k must be at least 1, not {top_k}.")
+        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
+        size = max(PIXELS_A_BATCH // self.encoder.image_size**2, 1)
+        batches = (self.views(listed[start : start + size]) for start in range(0, len(listed), size))
+        rows = [row for pixels, errors in batches for row in self.rows(pixels, errors, top_k)]
+        return pd.DataFrame(rows, columns=self.columns(top_k))
+
+    def view(self, image: AnyImage) -> Tensor:
+        if not isinstance(image, bytes | Image.Image):
+            image = read_image_file(Path(image))
+        return central_view(image, self.encoder.image_size, self.crop_fraction)
+
+    def views(self, images: Sequence[AnyImage]) -> tuple[Tensor, list[str]]:
+        """[B, S, S, 3] uint8, and for each image the reason why it is black there, or nothing."""
+        size, errors = self.encoder.image_size, [""] * len(images)
+        pixels = torch.zeros(len(images), size, size, 3, dtype=torch.uint8)
+        for row, image in enumerate(images):
+            try:
+                pixels[row] = self.view(image)
+            except BadImage as error:
+                errors[row] = str(error)
+        return pixels, errors
+
+    def columns(self, top_k: int) -> list[str]:
+        suffixes = ["", *(f"_{place}" for place in range(2, min(top_k, len(self.classes)) + 1))]
+        return [name + suffix for suffix in suffixes for name in ("label", "probability")] + ["error"]
+
+    def rows(self, pixels: Tensor, errors: Sequence[str], top_k: int) -> Iterator[list[object]]:
+        """What `views` made → the cells under `columns`."""
+        with torch.no_grad():
+            logits = self(as_floats(pixels.to(self.head.weight.device)))
+        probabilities, labels = logits.softmax(1).topk(min(top_k, len(self.classes)))
+        for best, chances, error in zip(labels.tolist(), probabilities.tolist(), errors, strict=True):
+            cells = [
+                cell for k, p in zip(best, chances, strict=True) for cell in (self.classes[k], round(p, 6))
+            ]
+            yield [*([None] * len(cells) if error else cells), error]

@@ -1,0 +1,102 @@
+"""`rcal predict`: a row for each image of some files, folders and datasets. Ranks split the images."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from rcal_dist import atomic
+from rcal_dist.config.schema import Data, Runtime
+from rcal_dist.console import Progress
+from rcal_dist.data.dataset import MANIFEST, Dataset
+from rcal_dist.data.reader import Reader
+from rcal_dist.data.sources.plain import find_images
+from rcal_dist.data.tables import write_csv
+from rcal_dist.data.views import Batch, open_reader
+from rcal_dist.errors import UserError
+from rcal_dist.runtime.prefetch import inference_batches, prefetch
+from rcal_dist.runtime.world import World, join
+from rcal_dist.serving.model import Model
+
+# An image's name in the table, and where it is: a file, or a sample of a dataset.
+Entry = tuple[str, Path | tuple[Reader, int]]
+
+
+def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[int, int]:
+    """Returns how many rows were written, and how many of them are of unreadable images."""
+    if out.suffix.lower() != ".csv" or out.is_dir():
+        raise UserError(f"--out must name a .csv file, not {out}.")
+    model = Model.open(run)
+    entries, skipped = _list(sources)
+    header = ["path", *model.columns(top_k)]
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with join(Runtime()) as world, tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as own:
+        parts = [Path(world.collect(own)[0], f"{rank}.csv") for rank in range(world.size)]
+        failures = 0
+
+        def rows() -> Iterator[Sequence[object]]:
+            nonlocal failures
+            for row in _own_rows(model.to(world.device), entries, top_k, world):
+                failures += bool(row[-1])
+                yield row
+            if world.rank == world.size - 1:
+                yield from ([key, *[None] * (len(header) - 2), reason] for key, reason in skipped)
+
+        write_csv(parts[world.rank], header, rows())
+        failures = sum(world.collect(failures))
+        world.on_leader(lambda: _join(parts, out))
+    return len(entries) + len(skipped), failures + len(skipped)
+
+
+def _list(sources: Sequence[Path]) -> tuple[list[Entry], list[tuple[str, str]]]:
+    """The images, and what the datasets among the sources left out when they were made, with the reason."""
+    entries: list[Entry] = []
+    skipped: list[tuple[str, str]] = []
+    for source in sources:
+        if not source.exists():
+            raise UserError(f"{source} does not exist.")
+        if (source / MANIFEST).exists() and (source / "index.parquet").exists():
+            dataset = Dataset(source)
+            reader = open_reader(dataset, Data(train=source))
+            keys = dataset.table(["key"])["key"].to_pylist()
+            entries += [(key, (reader, sample)) for sample, key in enumerate(keys)]
+            skipped += [(row["key"], row["reason"]) for row in dataset.skipped().to_pylist()]
+        elif files := find_images(source) if source.is_dir() else [source]:
+            entries += [(str(file).encode(errors="replace").decode(), file) for file in files]
+        else:
+            raise UserError(f"{source} has no images in it. For tar shards, use `rcal index` first.")
+    return entries, skipped
+
+
+def _own_rows(model: Model, entries: list[Entry], top_k: int, world: World) -> Iterator[list[object]]:
+    def load(rows: Sequence[int]) -> Batch:
+        places = [entries[row][1] for row in rows]
+        pixels, errors = model.views([p if isinstance(p, Path) else p[0].read(p[1]) for p in places])
+        # A batch holds only tensors.
+        return {
+            "pixels": pixels,
+            "errors": torch.tensor(list(json.dumps(errors).encode()), dtype=torch.uint8),
+        }
+
+    everything = inference_batches(range(len(entries)), model.encoder.image_size, world)
+    mine = [everything[place] for place in world.own_rows(len(everything)).tolist()]
+    with (
+        prefetch(load, mine, world, workers=None) as batches,
+        Progress("predict", sum(map(len, mine)), "img", per_count=world.size) as progress,
+    ):
+        for rows, batch in zip(mine, batches, strict=True):
+            found = model.rows(batch["pixels"], json.loads(bytes(batch["errors"].tolist())), top_k)
+            yield from ([entries[row][0], *cells] for row, cells in zip(rows, found, strict=True))
+            progress.advance(len(rows))
+
+
+def _join(parts: list[Path], out: Path) -> None:
+    with atomic.replacing(out) as temporary, temporary.open("wb") as whole:
+        for part in parts:
+            with part.open("rb") as file:
+                if whole.tell():
+                    file.readline()  # The header.
+                shutil.copyfileobj(file, whole)
