@@ -159,16 +159,16 @@ class Finetune(Section):
     """Passes that a step is split into, to fit a device's memory."""
     freeze_backbone: bool = False
     """Train only the head, on the stored embeddings."""
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    """SGD has momentum 0.9."""
+    optimizer: Literal["sgd", "adam"] | None = None
+    """SGD with momentum 0.9, or AdamW. Unset: `adam` to train a backbone from given weights, else `sgd`."""
     backbone_lr: PositiveFloat | None = None
     """Peak learning rate of the backbone. Unset: chosen by where its weights come from."""
-    head_lr: PositiveFloat = 0.2
-    """Peak learning rate of the head."""
+    head_lr: PositiveFloat | None = None
+    """Peak learning rate of the head. Unset: 0.2 with SGD, 0.003 with Adam."""
     weight_decay: NonNegativeFloat = 5e-4
-    """L2 penalty on the backbone's weight matrices and kernels."""
+    """Decay of the backbone's weight matrices and kernels."""
     head_weight_decay: NonNegativeFloat | None = None
-    """L2 penalty on the head. Unset: 6.4 / images, which is one fixed prior whatever the data's size."""
+    """Decay of the head. Unset: 6.4 / images, which is one fixed prior whatever the data's size."""
     milestones: tuple[Positive, ...] = ()
     """Epochs at which the rates fall tenfold. Empty: a cosine schedule."""
     crop: Literal["shift", "resized"] = "shift"
@@ -240,9 +240,19 @@ class Config(Section):
     tracking: Tracking = Tracking()
 
     @property
+    def has_given_weights(self) -> bool:
+        return bool(self.model.pretrained or self.model.weights)
+
+    @property
     def starts_from_scratch(self) -> bool:
         """Whether the backbone is still random when fine-tuning begins."""
-        return not (self.uses("contrastive") or self.model.pretrained or self.model.weights)
+        return not (self.uses("contrastive") or self.has_given_weights)
+
+    @property
+    def finetune_optimizer(self) -> Literal["sgd", "adam"]:
+        """Others' weights have layers of very different scales, which no one rate of SGD suits."""
+        trains_given = self.has_given_weights and not self.finetune.freeze_backbone
+        return self.finetune.optimizer or ("adam" if trains_given else "sgd")
 
     def uses(self, part: Part) -> bool:
         """Whether a part of the method takes effect in this run."""

@@ -39,7 +39,9 @@ def describe_needs(config: Config, ranks: int) -> str:
     fine_activations = (
         0 if fine.freeze_backbone else activations * fine.batch_size // (ranks * fine.accumulation)
     )
-    copies = 3 if fine.optimizer == "sgd" else 4  # Weights, gradients, and the optimizer's moments.
+    copies = (
+        3 if config.finetune_optimizer == "sgd" else 4
+    )  # Weights, gradients, and the optimizer's moments.
     samples = classes * (config.calibrate.samples_per_class or samples_per_class(images, classes))
     factors = 4 * dim * int(counts.clip(max=dim).sum())
 

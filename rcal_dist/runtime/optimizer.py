@@ -22,7 +22,7 @@ class Trained(NamedTuple):
 def filter_length(module: nn.Module) -> float:
     """The median length of a BatchNorm network's filters, and at least 1.
 
-    BatchNorm cancels a filter's length, so SGD turns a long one more slowly. Those of resnet18.a1_in1k
+    BatchNorm cancels a filter's length, so a step turns a long one more slowly. Those of resnet18.a1_in1k
     have length 8, and hardly move at the usual rate.
     """
     kernels = [p for p in module.parameters() if p.ndim == 4]
@@ -39,7 +39,7 @@ def make_optimizer(kind: Literal["sgd", "adam"], *parts: Trained) -> torch.optim
         for decays in (True, False)
         if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
     ]
-    return torch.optim.SGD(groups, momentum=0.9) if kind == "sgd" else torch.optim.Adam(groups)
+    return torch.optim.SGD(groups, momentum=0.9) if kind == "sgd" else torch.optim.AdamW(groups)
 
 
 def schedule(steps: int, milestones: Sequence[int] = ()) -> Schedule:

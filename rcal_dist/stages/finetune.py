@@ -26,6 +26,7 @@ from rcal_dist.stages.finetune_batches import Batches, Targets
 from rcal_dist.stages.job import Job
 
 HEAD_PRIOR_PRECISION = 6.4
+USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
 RULED_OUT = -1e4
 
 
@@ -62,12 +63,9 @@ def training(job: Job, model: Classifier) -> Training:
     config, settings = job.config, job.config.finetune
     batches = Batches(job)
     task = Objective(config, model, batches).to(job.world.device)
-    decay = settings.head_weight_decay
-    parts = [
-        Trained(
-            model.head, settings.head_lr, HEAD_PRIOR_PRECISION / len(job.train) if decay is None else decay
-        )
-    ]
+    optimizer, decay = config.finetune_optimizer, settings.head_weight_decay
+    decay = HEAD_PRIOR_PRECISION / len(job.train) if decay is None else decay
+    parts = [Trained(model.head, settings.head_lr or USUAL_HEAD_LR[optimizer], decay)]
     if not settings.freeze_backbone:
         rate = settings.backbone_lr or _usual_backbone_lr(config, model.encoder)
         parts.insert(0, Trained(model.encoder, rate, settings.weight_decay))
@@ -75,7 +73,7 @@ def training(job: Job, model: Classifier) -> Training:
             model.encoder.compile()
 
     def make_engine() -> Engine:
-        return DeepSpeedEngine(task, make_optimizer(settings.optimizer, *parts), job.world, settings)
+        return DeepSpeedEngine(task, make_optimizer(optimizer, *parts), job.world, settings)
 
     per_epoch = batches.order.steps_per_epoch
     steps = settings.epochs * per_epoch
@@ -85,10 +83,11 @@ def training(job: Job, model: Classifier) -> Training:
 
 def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
     """The more a backbone already knows, the less it should move."""
-    if config.finetune.optimizer == "adam":
-        return 1e-4
-    if config.model.pretrained or config.model.weights:
-        return min(0.01 * filter_length(encoder), 0.1)
+    adam = config.finetune_optimizer == "adam"
+    if config.has_given_weights:
+        return (1e-4 if adam else 0.01) * min(filter_length(encoder), 10)
+    if adam:
+        return 1e-3
     return 0.1 if config.starts_from_scratch else 0.05
 
 
