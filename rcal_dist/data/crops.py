@@ -61,12 +61,13 @@ def cut(image: NDArray[np.uint8], box: list[int], size: int, mode: str) -> Tenso
     )
 
 
-def cut_batch(images: Tensor, boxes: Tensor, size: int) -> Tensor:
-    """[B, 3, H, W] floats and boxes [B, 4] → [B, 3, size, size], bilinear. Boxes are at most `size`."""
+def cut_batch(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Tensor:
+    """[B, 3, H, W] floats, boxes [B, 4] of at most `size`, and flips [B] → [B, 3, size, size], bilinear."""
     steps = (torch.arange(size, device=images.device) + 0.5) / size
     top, left, height, width = boxes.float()[:, :, None].unbind(1)
     # As in `cut`, pixels outside the box take no part.
     rows = (top + (steps * height).clamp(min=0.5).minimum(height - 0.5)) / images.shape[2]
     columns = (left + (steps * width).clamp(min=0.5).minimum(width - 0.5)) / images.shape[3]
+    columns = torch.where(flips[:, None], columns.flip(1), columns)
     grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), -1)
     return F.grid_sample(images, 2 * grid - 1, padding_mode="reflection", align_corners=False)

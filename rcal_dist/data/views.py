@@ -20,6 +20,7 @@ from rcal_dist.data.reader import Reader
 from rcal_dist.errors import UserError
 
 MAX_RESIDENT_BYTES = 4 * 2**30
+CACHED_PIXELS = 2**19
 
 Batch = dict[str, Tensor]
 Crop = Literal["shift", "resized"]
@@ -57,14 +58,15 @@ class TrainingViews:
         size, num_views = self.settings.image_size, 2 if self.contrastive else 1
         random = draws.uniform(self.seed, epoch, ids, (num_views, crops.NUM_DRAWS + colour.NUM_DRAWS))
         for_crops, for_colour = np.split(random, [crops.NUM_DRAWS], axis=-1)
-        batch = {"flip": torch.from_numpy((for_crops[..., -1] < 0.5) & self.settings.flip)}
+        flips = (for_crops[..., -1] < 0.5) & self.settings.flip
+        batch: Batch = {}
         if self.contrastive:
             parameters = colour.colour_parameters(torch.from_numpy(for_colour).flatten(0, 1), size)
             batch["colour"] = parameters.view(len(ids), num_views, -1)
         if self.resident is not None:
             boxes = self._boxes(np.full((len(ids), 2), size), for_crops, fraction=1)
             source = torch.from_numpy(ids)[:, None].repeat(1, num_views)
-            return batch | {"source": source, "box": torch.from_numpy(boxes)}
+            return batch | {"source": source, "box": torch.from_numpy(boxes), "flip": torch.from_numpy(flips)}
 
         # The smallest crop still has the view's resolution.
         kept = self.settings.crop_fraction if self.crop == "shift" else math.sqrt(self.min_area)
@@ -73,7 +75,8 @@ class TrainingViews:
         boxes = self._boxes(np.array([i.shape[:2] for i in images]), for_crops, self.settings.crop_fraction)
         for row, (image, its_boxes) in enumerate(zip(images, boxes.tolist(), strict=True)):
             for view, box in enumerate(its_boxes):
-                pixels[row, view] = crops.cut(image, box, size, "bilinear" if self.contrastive else "bicubic")
+                patch = crops.cut(image, box, size, "bilinear" if self.contrastive else "bicubic")
+                pixels[row, view] = patch.flip(1) if flips[row, view] else patch
         return batch | {"pixels": pixels}
 
     def select(self, batch: Batch, view: int = 0) -> Batch:
@@ -84,12 +87,16 @@ class TrainingViews:
     def finish(self, view: Batch) -> Tensor:
         """The device's half: what `select` gave → [B, 3, S, S] in [0, 1]."""
         if self.resident is None:
-            images = view["pixels"].permute(0, 3, 1, 2).contiguous()
+            images = view["pixels"].permute(0, 3, 1, 2)
         else:
             whole = self.resident[view["source"]].permute(0, 3, 1, 2).float()
-            images = crops.cut_batch(whole, view["box"], self.settings.image_size)
-        images = torch.where(view["flip"][:, None, None, None], images.flip(3), images).float().div_(255)
-        return colour.distort(images, view["colour"]) if self.contrastive else images
+            images = crops.cut_batch(whole, view["box"], view["flip"], self.settings.image_size)
+        if not self.contrastive:
+            return images.float().div_(255)
+        # On the CPU, a few images at a time stay in the cache through all their passes.
+        rows = len(images) if images.is_cuda else max(CACHED_PIXELS // self.settings.image_size**2, 1)
+        pieces = zip(images.split(rows), view["colour"].split(rows), strict=True)
+        return torch.cat([colour.distort(_as_planes(piece), its_colour) for piece, its_colour in pieces])
 
     def _boxes(self, sizes: crops.Sizes, random: crops.Draws, fraction: float) -> crops.Boxes:
         sizes = np.broadcast_to(sizes[:, None], (*random.shape[:2], 2))
@@ -110,3 +117,7 @@ class TrainingViews:
                 pixels[sample] = central_view(self.reader.read(sample), size, self.settings.crop_fraction)
                 progress.advance()
         return pixels
+
+
+def _as_planes(images: Tensor) -> Tensor:
+    return images.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
