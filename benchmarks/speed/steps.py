@@ -22,6 +22,7 @@ from benchmarks.speed.timing import race
 from rcal_dist.config import load_config
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.models.classifier import Classifier
+from rcal_dist.models.single_pixel import skip_padding_taps
 from rcal_dist.pipeline import runner
 from rcal_dist.runtime.journal import Journal
 from rcal_dist.runtime.loop import Training
@@ -98,8 +99,9 @@ def lightly_moco(job: Job, autocast: bool) -> Work:
 def bare_model(job: Job) -> Work:
     config, device, size = job.config, job.world.device, job.config.data.image_size
     model = timm.create_model(config.model.name, num_classes=len(job.train.classes))
+    skip_padding_taps(model)  # As in rcal, so that the ratio shows only what surrounds the model.
     model.to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, weight_decay=5e-4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, weight_decay=5e-4, fused=True)
     images = torch.randn(config.finetune.batch_size, size, size, 3, device=device).permute(0, 3, 1, 2)
     labels = torch.randint(len(job.train.classes), (len(images),), device=device)
 

@@ -17,6 +17,7 @@ from torch import Tensor
 LARGEST_SINGLE_CELL = 8192
 ROWS_A_CELL = 256
 PROBES, VOTES_COVERED = 12, 0.98
+PILOTS, REACHED = 128, 0.995
 QUERIES_AT_ONCE = 512
 GROUP = 16
 
@@ -57,17 +58,24 @@ def _neighbourhoods(points: Tensor, k: int) -> Iterator[tuple[Tensor, Tensor]]:
     )
     means.train(points.numpy())
     centres = torch.from_numpy(means.centroids)
-    offsets = -0.5 * centres.square().sum(1)
-    nearest = torch.cat(
-        [F.linear(block, centres, offsets).topk(PROBES).indices for block in points.split(8192)]
-    )
+    ranked = [torch.cdist(block, centres).topk(PROBES, largest=False) for block in points.split(8192)]
+    distances, nearest = (torch.cat(column) for column in zip(*ranked, strict=True))
+    within = distances <= distances[:, :1] * _reach(points, centres, nearest[:, 0], k)
     sizes = nearest[:, 0].bincount(minlength=count)
     cells = nearest[:, 0].argsort(stable=True).split(sizes.tolist())
     for own in filter(len, cells):
-        votes, order = nearest[own].flatten().bincount(minlength=count).sort(descending=True, stable=True)
+        votes, order = nearest[own][within[own]].bincount(minlength=count).sort(descending=True, stable=True)
         enough = (votes.cumsum(0) >= VOTES_COVERED * votes.sum()) & (sizes[order].cumsum(0) > 4 * k)
         chosen = {int(nearest[own[0], 0]), *order[: int((~enough).sum()) + 1].tolist()}
         yield own, torch.cat([cells[cell] for cell in sorted(chosen)])
+
+
+def _reach(points: Tensor, centres: Tensor, cell_of: Tensor, k: int) -> Tensor:
+    """How many times further than a row's own centre its neighbours' centres lie, by a few searches."""
+    pilots = points[:: len(points) // PILOTS]
+    neighbours = _top(F.linear(pilots, points, -0.5 * points.norm(dim=1) ** 2), k)
+    distances = torch.cdist(pilots, centres) + 1e-12
+    return (distances.gather(1, cell_of[neighbours]) / distances.amin(1, keepdim=True)).quantile(REACHED)
 
 
 def _top(scores: Tensor, k: int) -> Tensor:

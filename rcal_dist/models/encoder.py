@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rcal_dist.errors import UserError, some_of, suggestion
 from rcal_dist.models import small
+from rcal_dist.models.single_pixel import skip_padding_taps
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -22,6 +23,7 @@ class Encoder(nn.Module):
         self.name, self.image_size = name, image_size
         self.bf16 = False
         self.backbone = _backbone(name, image_size, pretrained)
+        skip_padding_taps(self.backbone)
         trained_with = getattr(self.backbone, "pretrained_cfg", {})
         self.register_buffer("mean", torch.tensor(trained_with.get("mean", IMAGENET_MEAN)).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(trained_with.get("std", IMAGENET_STD)).view(3, 1, 1))

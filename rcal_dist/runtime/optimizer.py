@@ -39,7 +39,7 @@ def make_optimizer(kind: Literal["sgd", "adam"], *parts: Trained) -> torch.optim
         for decays in (True, False)
         if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
     ]
-    return torch.optim.SGD(groups, momentum=0.9) if kind == "sgd" else torch.optim.AdamW(groups)
+    return torch.optim.SGD(groups, momentum=0.9, fused=True) if kind == "sgd" else torch.optim.AdamW(groups)
 
 
 def schedule(steps: int, milestones: Sequence[int] = ()) -> Schedule:

@@ -25,7 +25,7 @@ from rcal_dist.stages.lof import stored_lof
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
 SAMPLES_FILE, STATISTICS_FILE, BLENDS_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
-FEWEST_SAMPLES, MOST_SAMPLES = 512, 4096
+USUAL_SAMPLES, MOST_SAMPLES, SMALL_STORE_ROWS = 512, 4096, 2**17
 MOMENT_ROWS = 8192
 FACTORS_HELD = 8
 
@@ -108,7 +108,9 @@ def calibrate(
 
 
 def samples_per_class(num_images: int, num_classes: int) -> int:
-    return min(max(num_images // (2 * num_classes), FEWEST_SAMPLES), MOST_SAMPLES)
+    """Half as many in all as there are images, or more while the store stays small."""
+    fewest = min(USUAL_SAMPLES, SMALL_STORE_ROWS // num_classes)
+    return min(max(num_images // (2 * num_classes), fewest), MOST_SAMPLES)
 
 
 def stored_samples(job: Job) -> NDArray[np.float16]:
