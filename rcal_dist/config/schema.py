@@ -145,7 +145,7 @@ class Calibrate(Section):
     weighting: Literal["distance", "inverse_distance", "uniform"] = "distance"
     """ω. The paper's grows with distance."""
     samples_per_class: Positive | None = None
-    """Features drawn from each Gaussian. Unset: half the mean class size, within 512 to 4,096."""
+    """Features drawn from each Gaussian. Unset: up to 4,096, by the number of images and classes."""
 
 
 class Finetune(Section):
