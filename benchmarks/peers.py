@@ -45,10 +45,8 @@ def probe(x: Tensor, y: Tensor, num_classes: int, penalty: float, balanced: bool
     """Logistic regression by L-BFGS. The balanced one trains with the log class prior added."""
     linear, centre = torch.nn.Linear(x.shape[1], num_classes), x.mean(0)
     prior = (torch.bincount(y, minlength=num_classes) + 1e-3).log()
-    centred, optimizer = (
-        x - centre,
-        torch.optim.LBFGS(linear.parameters(), max_iter=60, line_search_fn="strong_wolfe"),
-    )
+    centred = x - centre
+    optimizer = torch.optim.LBFGS(linear.parameters(), max_iter=60, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()

@@ -25,9 +25,8 @@ BATCH = 64
 
 
 def moco_transform(size: int) -> transforms.Compose:
-    def blur(
-        image: Image.Image,
-    ) -> Image.Image:  # As MoCo's own code does it, which is faster than torchvision's.
+    def blur(image: Image.Image) -> Image.Image:
+        """As MoCo's own code does it, which is faster than torchvision's."""
         return image.filter(ImageFilter.GaussianBlur(0.1 + 1.9 * torch.rand(1).item()))
 
     return transforms.Compose(

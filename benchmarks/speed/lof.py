@@ -18,18 +18,12 @@ from rcal_dist import lof_scores
 
 
 def compare(files: list[Path]) -> None:
-    vectors, peer, scores = (
-        np.concatenate([np.load(f) for f in files]).astype(np.float32),
-        LocalOutlierFactor(20, n_jobs=-1),
-        [],
-    )
+    vectors = np.concatenate([np.load(file) for file in files]).astype(np.float32)
+    peer, scores = LocalOutlierFactor(20, n_jobs=-1), []
     lof_scores(vectors[:100])  # Imports.
     own, theirs = timed(lambda: scores.extend(lof_scores(vectors))), timed(lambda: peer.fit(vectors))
     tenth = len(vectors) // 10
-    same = (
-        len(np.intersect1d(np.argsort(scores)[-tenth:], np.argsort(peer.negative_outlier_factor_)[:tenth]))
-        / tenth
-    )
+    same = np.isin(np.argsort(scores)[-tenth:], np.argsort(peer.negative_outlier_factor_)[:tenth]).mean()
     print(f"{vectors.shape}: scikit-learn {theirs:.1f} s, rcal {own:.1f} s, {theirs / own:.1f}×")
     print(f"{same:.1%} of the top tenth are the same")
 

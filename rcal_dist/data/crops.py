@@ -56,9 +56,8 @@ def cut(image: NDArray[np.uint8], box: list[int], size: int, mode: str) -> Tenso
     pixels = torch.from_numpy(np.ascontiguousarray(patch))
     if (height, width) == (size, size):
         return pixels
-    return F.interpolate(pixels[None].permute(0, 3, 1, 2), size, mode=mode, antialias=True)[0].permute(
-        1, 2, 0
-    )
+    resized = F.interpolate(pixels[None].permute(0, 3, 1, 2), size, mode=mode, antialias=True)
+    return resized[0].permute(1, 2, 0)
 
 
 def cut_batch(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Tensor:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from rcal_dist import atomic
 from rcal_dist.data import parts, remote
 from rcal_dist.data.classes import number_classes, refuse_unlisted
-from rcal_dist.data.dataset import UNKNOWN, Dataset, already_made, fingerprint, is_remote, write_dataset
+from rcal_dist.data.dataset import Dataset, already_made, fingerprint, is_remote, write_dataset
 from rcal_dist.data.shard_list import list_shards
 from rcal_dist.data.shard_scan import choose_label_field, scan_shard
 from rcal_dist.errors import UserError
@@ -56,9 +56,7 @@ def index(
             )
         names, numbers = number_classes(labels, classes, positions=field == "cls")
         refuse_unlisted(labels, numbers)
-        return write_dataset(
-            folder, parts.numbered(samples, numbers, UNKNOWN), skipped, names, shards, origin
-        )
+        return write_dataset(folder, parts.numbered(samples, numbers), skipped, names, shards, origin)
 
 
 def _version(url: str) -> list[object]:

@@ -59,7 +59,7 @@ def pack(
             if stale.stem not in jobs:
                 stale.unlink()
         packed, skipped = parts.run_jobs("pack", folder, jobs, workers, max_failures)
-        return write_dataset(folder, parts.numbered(packed, numbers, UNKNOWN), skipped, names, shards, origin)
+        return write_dataset(folder, parts.numbered(packed, numbers), skipped, names, shards, origin)
 
 
 def _version(sample: Sample) -> list[object]:

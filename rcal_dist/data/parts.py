@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from rcal_dist import atomic
 from rcal_dist.console import Progress, warn
-from rcal_dist.data.dataset import SKIPPED
+from rcal_dist.data.dataset import SKIPPED, UNKNOWN
 from rcal_dist.errors import UserError
 
 MAX_FAILURES = 0.5
@@ -81,11 +81,11 @@ def run_jobs(
     return pa.concat_tables(samples), pa.concat_tables(skipped)
 
 
-def numbered(samples: pa.Table, numbers: Mapping[str, int], unknown: int) -> pa.Table:
+def numbered(samples: pa.Table, numbers: Mapping[str, int]) -> pa.Table:
     """Replace the text in the label and truth columns by class numbers."""
     names, values = pa.array(list(numbers), pa.string()), pa.array(list(numbers.values()), pa.int32())
     for name in "label", "truth":
-        column = values.take(pc.index_in(samples[name], names)).fill_null(unknown)
+        column = values.take(pc.index_in(samples[name], names)).fill_null(UNKNOWN)
         samples = samples.drop_columns(name).append_column(name, column)
     return samples
 

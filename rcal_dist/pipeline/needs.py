@@ -20,12 +20,7 @@ AUDIT_BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 def describe_needs(config: Config, ranks: int) -> str:
     train = Dataset(config.data.train)
     test = Dataset(config.data.test) if config.data.test else None
-    check_settings(
-        config,
-        train,
-        test,
-        dataclasses.replace(alone(), size=ranks),
-    )
+    check_settings(config, train, test, dataclasses.replace(alone(), size=ranks))
     encoder = Encoder(config.model.name, config.data.image_size)
     encoder.bf16 = config.runtime.precision != "fp32"
     images, classes, dim, counts = len(train), len(train.classes), encoder.dim, train.class_counts
@@ -39,9 +34,8 @@ def describe_needs(config: Config, ranks: int) -> str:
     fine_activations = (
         0 if fine.freeze_backbone else activations * fine.batch_size // (ranks * fine.accumulation)
     )
-    copies = (
-        3 if config.finetune_optimizer == "sgd" else 4
-    )  # Weights, gradients, and the optimizer's moments.
+    # Weights, gradients, and the optimizer's moments.
+    copies = 3 if config.finetune_optimizer == "sgd" else 4
     samples = classes * (config.calibrate.samples_per_class or samples_per_class(images, classes))
     factors = 4 * dim * int(counts.clip(max=dim).sum())
 

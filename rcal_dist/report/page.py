@@ -27,9 +27,8 @@ def write_report(config: Config) -> Path:
         lstrip_blocks=True,
     )
     templates.filters |= {"count": lambda value: f"{round(value):,}", "text": _shortened}
-    settings = flatten(
-        config.model_dump(mode="json", exclude={"tracking": {"uri"}})
-    )  # It may hold a password.
+    # The tracking URI may hold a password.
+    settings = flatten(config.model_dump(mode="json", exclude={"tracking": {"uri"}}))
     page = templates.get_template("page.html").render(
         config=config,
         train=run.train,

@@ -115,10 +115,8 @@ def join(settings: Runtime) -> Iterator[World]:
     if size > 1 and not os.environ.get("MASTER_ADDR"):
         raise UserError(f"WORLD_SIZE is {size} but MASTER_ADDR is not set. Start the ranks with torchrun.")
     device = _claim_device(settings, local_size)
-    backend, timeout = (
-        "nccl" if device.type == "cuda" else "gloo",
-        timedelta(seconds=settings.timeout_seconds),
-    )
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    timeout = timedelta(seconds=settings.timeout_seconds)
     # DeepSpeed remembers the first process group that it sees, so that one lasts as long as the process.
     if not dist.is_initialized():
         store = dist.HashStore() if size == 1 else None  # Alone, no port is needed, so none can clash.

@@ -21,11 +21,8 @@ Labels = NDArray[np.integer]
 def samples_table(
     found: Audit, lof: NDArray[np.floating], keys: pa.Array, labels: Labels, names: pa.Array
 ) -> pa.Table:
-    mislabelled, outlier, original = (
-        found.mislabelled.numpy(),
-        found.outlier.numpy(),
-        found.duplicate_of.numpy(),
-    )
+    mislabelled, outlier = found.mislabelled.numpy(), found.outlier.numpy()
+    original = found.duplicate_of.numpy()
     kinds = pa.array(["", "mislabelled", "outlier", "duplicate"])
     return pa.table(
         {
@@ -77,10 +74,10 @@ def write_tables(
 
 
 def in_words(summary: dict[str, Any]) -> str:
-    template = (
-        "of {num_samples:,} samples, {num_mislabelled:,} look mislabelled, {num_outliers:,} fit no class"
-    )
-    return (template + " and {num_duplicates:,} are duplicates").format(**summary)
+    return (
+        "of {num_samples:,} samples, {num_mislabelled:,} look mislabelled, {num_outliers:,} fit no class "
+        "and {num_duplicates:,} are duplicates"
+    ).format(**summary)
 
 
 def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str, float]:
