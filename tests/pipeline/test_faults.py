@@ -99,7 +99,7 @@ def stopping_after_one_part(title, *arguments):
 
 @pytest.mark.parametrize(
     ("title", "module", "function"),
-    [("embed", embed, "write_rows"), ("calibrate: fit", calibrate, "_moments")],
+    [("embed", embed, "write_rows"), ("calibrate: fit", calibrate, "_fit")],
 )
 def test_embedding_and_calibration_resume_by_part(
     tiny, tmp_path, finished_run, monkeypatch, title, module, function
