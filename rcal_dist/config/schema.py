@@ -164,7 +164,7 @@ class Finetune(Section):
     backbone_lr: PositiveFloat | None = None
     """Peak learning rate of the backbone. Unset: chosen by where its weights come from."""
     head_lr: PositiveFloat | None = None
-    """Peak learning rate of the head. Unset: 0.2 with SGD, 0.003 with Adam."""
+    """Peak learning rate of the head. Unset: 0.003 with Adam; 0.2 with SGD, or less on a batch under 64."""
     weight_decay: NonNegativeFloat = 5e-4
     """Decay of the backbone's weight matrices and kernels."""
     head_weight_decay: NonNegativeFloat | None = None

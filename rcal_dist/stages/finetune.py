@@ -27,6 +27,7 @@ from rcal_dist.stages.job import Job
 
 HEAD_PRIOR_PRECISION = 6.4
 USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
+STABLE_SGD_BATCH = 64
 RULED_OUT = -1e4
 
 
@@ -65,9 +66,11 @@ def training(job: Job, model: Classifier) -> Training:
     task = Objective(config, model, batches).to(job.world.device)
     optimizer, decay = config.finetune_optimizer, settings.head_weight_decay
     decay = HEAD_PRIOR_PRECISION / len(job.train) if decay is None else decay
-    parts = [Trained(model.head, settings.head_lr or USUAL_HEAD_LR[optimizer], decay)]
+    # On a small batch, SGD diverges at the usual rates.
+    damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
+    parts = [Trained(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)]
     if not settings.freeze_backbone:
-        rate = settings.backbone_lr or _usual_backbone_lr(config, model.encoder)
+        rate = settings.backbone_lr or damping * _usual_backbone_lr(config, model.encoder)
         parts.insert(0, Trained(model.encoder, rate, settings.weight_decay))
         if config.runtime.compile:
             model.encoder.compile()
