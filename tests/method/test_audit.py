@@ -54,6 +54,16 @@ def test_outliers_and_duplicates_are_told_from_wrong_labels():
     assert found.duplicate_of.dropna().tolist() == list(range(20, 25))
 
 
+def test_a_tight_class_is_not_taken_for_duplicates_but_many_copies_are():
+    embeddings, labels = clusters()
+    random, tight = np.random.default_rng(3), np.flatnonzero(labels == labels[0])[:100]
+    embeddings[tight] = embeddings[0] + 0.2 * random.normal(size=(100, 48))
+    copies = np.setdiff1d(np.arange(len(labels)), tight)[-20:]
+    embeddings[copies] = embeddings[copies[0]] + 0.01 * random.normal(size=(20, 48))
+    found = rcal_dist.audit(embeddings, labels)
+    assert found.duplicate_of.dropna().index.tolist() == copies[1:].tolist()
+
+
 def test_rare_classes_are_never_emptied():
     embeddings, labels = clusters([500, 300])
     labels[:7] = [2, 3, 3, 4, 4, 4, 4]

@@ -11,6 +11,8 @@ SKETCH_BYTES = 32
 MAX_DIFFERENT_BITS = 48  # About cosine 0.83; rows further apart are not worth reading.
 DISTANCE_RATIO = 0.1  # Of the usual squared distance from a row to its closest match.
 CHANCE = 1e-4
+LOCAL_NEIGHBOUR = 5
+LEAST_LOCAL_SCALE = 0.1  # Of the usual distance. Many copies of one image are a dense region too.
 
 
 def find_duplicates(embeddings: Embeddings, space: Space, mine: Tensor, total: Total, seed: int) -> Tensor:
@@ -27,13 +29,20 @@ def find_duplicates(embeddings: Embeddings, space: Space, mine: Tensor, total: T
         return ((z - read(embeddings, match[index])) / space.spread).square().sum(1)
 
     sample = sample_rows(count, 2048, seed)
-    usual = distance(sample, read(embeddings, sample))
+    sampled = read(embeddings, sample)
+    distances = distance(sample, sampled)
+    usual, landmarks = distances[distances > 0].median().nan_to_num(), space.centre(sampled)
     # In a few dimensions, distinct rows fall close together by chance.
     ratio = min(DISTANCE_RATIO, CHANCE ** (2 / dim))
-    limit = ratio * usual[usual > 0].median().nan_to_num()
     step = torch.zeros(count, dtype=torch.int64)
     for index, z in blocks(embeddings, mine[different[mine] <= MAX_DIFFERENT_BITS]):
-        step[index] = (index - match[index]) * (distance(index, z) <= limit)
+        apart = distance(index, z)
+        close = apart <= ratio * usual
+        # Where all rows lie close, as handwritten ones do, a copy must lie closer still.
+        around = torch.cdist(space.centre(z[close]), landmarks).square()
+        local = around.kthvalue(min(LOCAL_NEIGHBOUR + 1, len(landmarks))).values
+        copies = index[close][apart[close] <= ratio * local.clamp_min(LEAST_LOCAL_SCALE * usual)]
+        step[copies] = copies - match[copies]
     step = total(step)
     first = torch.arange(count) - step
     while not torch.equal(first, first[first]):
