@@ -61,6 +61,8 @@ class Engine:
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:
         if world.size == 1:
             return task
+        # A 1×1 kernel's channels-last gradient differs only in the strides of dimensions of length one.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         # Newer torch has renamed the first option, and torch 2.11 lacks the new name.
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
