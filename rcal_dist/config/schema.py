@@ -168,7 +168,7 @@ class Finetune(Section):
     weight_decay: NonNegativeFloat = 5e-4
     """Decay of the backbone's weight matrices and kernels."""
     head_weight_decay: NonNegativeFloat | None = None
-    """Decay of the head. Unset: 6.4 / images, which is one fixed prior whatever the data's size."""
+    """Decay of the head. Unset: 6.4 / images, or up to 100 / images when frozen without the audit."""
     milestones: tuple[Positive, ...] = ()
     """Epochs at which the rates fall tenfold. Empty: a cosine schedule."""
     crop: Literal["shift", "resized"] = "shift"

@@ -25,7 +25,6 @@ from rcal_dist.stages.embed import embed, stored_embeddings
 from rcal_dist.stages.finetune_batches import Batches, Targets
 from rcal_dist.stages.job import Job
 
-HEAD_PRIOR_PRECISION = 6.4
 USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
 STABLE_SGD_BATCH = 64
 RULED_OUT = -1e4
@@ -65,7 +64,7 @@ def training(job: Job, model: Classifier) -> Training:
     batches = Batches(job)
     task = Objective(config, model, batches).to(job.world.device)
     optimizer, decay = config.finetune_optimizer, settings.head_weight_decay
-    decay = HEAD_PRIOR_PRECISION / len(job.train) if decay is None else decay
+    decay = _head_prior_precision(config) / len(job.train) if decay is None else decay
     # On a small batch, SGD diverges at the usual rates.
     damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
     parts = [Trained(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)]
@@ -82,6 +81,16 @@ def training(job: Job, model: Classifier) -> Training:
     steps = settings.epochs * per_epoch
     rate_shares = schedule(steps, [epoch * per_epoch for epoch in settings.milestones])
     return Training("finetune", task, make_engine, batches.load, steps, settings.batch_size, rate_shares)
+
+
+def _head_prior_precision(config: Config) -> float:
+    """On fixed features, only decay keeps the head from learning the wrong labels that no audit has removed.
+
+    It pulls towards the class prior, so it can be stronger still where the classes are balanced.
+    """
+    if config.uses("audit") or not config.finetune.freeze_backbone:
+        return 6.4
+    return 100 if config.uses("calibration") or config.uses("balanced_loss") else 25
 
 
 def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
