@@ -16,7 +16,7 @@ def prototype_classifier(
     embeddings: Embeddings, labels: Tensor, weight: Tensor, num_classes: int, mine: Tensor, total: Total
 ) -> tuple[Tensor, Tensor]:
     """The matrix [K, D] and bias [K], from labels and their weights [N]. This rank reads the rows `mine`."""
-    space = fit_space(embeddings, seed=0)
+    space = fit_space(embeddings, mine, total, seed=0)
     sums = torch.zeros(num_classes, embeddings.shape[1])
     for index, z in blocks(embeddings, mine):
         sums.index_add_(0, labels[index], space.centre(z) * weight[index, None])

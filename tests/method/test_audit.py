@@ -82,7 +82,7 @@ def test_identical_embeddings_flag_no_label(labels):
 def test_evidence_equals_refitting_without_the_row():
     embeddings, labels = clusters([30, 20, 10], dim=8)
     fitted, y, z = (
-        space.fit_space(embeddings, 0),
+        space.fit_space(embeddings, torch.arange(len(embeddings)), lambda tensor: tensor, 0),
         torch.from_numpy(labels),
         torch.from_numpy(embeddings).float(),
     )

@@ -24,7 +24,7 @@ def audit(
     Each rank passes the whole arrays, the row numbers that are its own, and a sum over the ranks.
     """
     count, dim = embeddings.shape
-    space = fit_space(embeddings, seed)
+    space = fit_space(embeddings, mine, total, seed)
 
     length, leverage, weight = torch.zeros(count), torch.zeros(count), torch.ones(count)
     sums = torch.zeros(num_classes, dim)

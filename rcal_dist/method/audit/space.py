@@ -1,7 +1,6 @@
 """The space in which the audit compares embeddings: centred, partly whitened, unit length."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,25 +58,29 @@ class Space:
         return length, ((x @ self.inverse_gram) * x).sum(1)
 
 
-def fit_space(embeddings: Embeddings, seed: int) -> Space:
-    """Fit the space on a bounded sample of `embeddings` [N, D]; every rank gets the same."""
+def fit_space(embeddings: Embeddings, mine: Tensor, total: Total, seed: int) -> Space:
+    """Fit the space on a bounded sample of `embeddings` [N, D]. Each rank reads its own rows of it."""
     count, dim = embeddings.shape
-    rows = sample_rows(count, SAMPLE_ROWS, seed)
-    mean = _added(z.double().sum(0) for _, z in blocks(embeddings, rows)) / len(rows)
-    square = _added((z - mean).square().sum() for _, z in blocks(embeddings, rows))
-    mean, spread = mean.float(), float(square / (len(rows) * dim)) ** 0.5 or 1.0
+    sample = sample_rows(count, SAMPLE_ROWS, seed)
+    rows = sample[torch.isin(sample, mine)]
 
-    def centred() -> Iterator[Tensor]:
-        return ((z - mean) / spread for _, z in blocks(embeddings, rows))
+    def average(summed: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
+        added = torch.zeros(shape, dtype=torch.float64)
+        for _, z in blocks(embeddings, rows):
+            added += summed(z)
+        return total(added) / len(sample)
 
-    values, vectors = torch.linalg.eigh(_added((z.T @ z).double() for z in centred()) / len(rows))
+    exact_mean = average(lambda z: z.double().sum(0), dim)
+    mean = exact_mean.float()
+    spread = float(average(lambda z: (z - exact_mean).square().sum(), 1) / dim) ** 0.5 or 1.0
+
+    values, vectors = torch.linalg.eigh(average(lambda z: _gram((z - mean) / spread), dim, dim))
     # Counting only directions that the rows can span keeps a tiny set from being whitened flat.
-    kept = min(dim, len(rows), MAX_DIM)
+    kept = min(dim, len(sample), MAX_DIM)
     shrunk = values[-kept:] + SHRINKAGE * dim / kept
     whiten = (vectors[:, -kept:] / shrunk.sqrt()).float()
     length = max(float((values[-kept:] / shrunk).sum()), 1e-12) ** 0.5
-    units = (_unit(z @ whiten)[0] for z in centred())
-    gram = _added((x.T @ x).double() for x in units) * (count / len(rows))
+    gram = count * average(lambda z: _gram(_unit((z - mean) / spread @ whiten)[0]), kept + 1, kept + 1)
     return Space(mean, spread, whiten, length, torch.linalg.inv(gram + RIDGE * torch.eye(kept + 1)).float())
 
 
@@ -87,5 +90,5 @@ def _unit(whitened: Tensor) -> tuple[Tensor, Tensor]:
     return torch.nn.functional.pad(whitened / length[:, None], (0, 1), value=1.0), length
 
 
-def _added(tensors: Iterable[Tensor]) -> Tensor:
-    return functools.reduce(torch.add, tensors)
+def _gram(rows: Tensor) -> Tensor:
+    return rows.T @ rows
