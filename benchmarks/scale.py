@@ -22,7 +22,7 @@ from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
 from rcal_dist.pipeline import folders
 from rcal_dist.pipeline.plan import STAGES
 from rcal_dist.runtime.journal import Journal
-from rcal_dist.runtime.world import World, join
+from rcal_dist.runtime.world import join
 from rcal_dist.stages.embed import EMBEDDINGS_FILE
 from rcal_dist.stages.finetune_batches import Batches
 from rcal_dist.stages.job import Job
@@ -35,7 +35,7 @@ SHAPES = {
 
 
 @contextlib.contextmanager
-def watched(title: str, world: World) -> Iterator[None]:
+def watched(title: str, job: Job) -> Iterator[None]:
     peak, done, started = 0, threading.Event(), time.perf_counter()
 
     def watch() -> None:
@@ -46,8 +46,9 @@ def watched(title: str, world: World) -> Iterator[None]:
     threading.Thread(target=watch, daemon=True).start()
     yield
     done.set()
-    gigabytes = max(world.collect(peak)) * 1024 / 1e9
-    say(f"== {title}: {time.perf_counter() - started:,.0f} s, at most {gigabytes:.2f} GB a rank")
+    gigabytes, seconds = max(job.world.collect(peak)) * 1024 / 1e9, time.perf_counter() - started
+    job.journal.log(title, 0, {"seconds": seconds})
+    say(f"== {title}: {seconds:,.0f} s, at most {gigabytes:.2f} GB a rank")
 
 
 def generate(folder: Path, counts: np.ndarray) -> None:
@@ -73,16 +74,16 @@ def main(shape: str, folder: Path, fraction: float) -> None:
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     with join(config.runtime) as world:
         world.on_leader(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
-        job = Job(config, world, Journal(folder, writes=False), Dataset(config.data.train), None)
+        job = Job(config, world, Journal(folder, world.leads), Dataset(config.data.train), None)
         record = folders.Record("generated", {})
-        with watched(f"{len(job.train):,} × {DIM:,} in all", world):
+        with watched(f"{len(job.train):,} × {DIM:,} in all", job):
             for name in "lof", "audit", "calibrate":
-                with watched(name, world):
+                with watched(name, job):
                     work = world.on_leader(lambda name=name: folders.workspace(folder, name, record))
                     STAGES[name].run(job, work)
                     world.barrier()
                     world.on_leader(lambda name=name, work=work: folders.publish(folder, name, record, work))
-        with watched("1,000 fine-tuning batches", world):
+        with watched("1,000 fine-tuning batches", job):
             batches = Batches(job)
             for step in range(1000):
                 batches.load(step)

@@ -1,6 +1,8 @@
 """Two ranks of one thread beside one rank of one thread, on the CPU, with the same images a rank.
 
-python -m benchmarks.speed.ranks DATASET [key=value ...]
+    python -m benchmarks.speed.ranks DATASET [key=value ...]
+
+A small dataset calibrates in a second or two, so that is also timed on 240,000 generated embeddings.
 """
 
 import os
@@ -17,26 +19,33 @@ DEFAULTS = [
     "pretrain.epochs=1",
     "data.workers=0",
     "runtime.device=cpu",
+    "tracking.enabled=false",
 ]
-STAGES = {"pretraining": ["pretrain"], "embedding": ["embed"], "calibration": ["lof", "audit", "calibrate"]}
+CALIBRATION = "lof", "audit", "calibrate"
+
+
+def stage_seconds(ranks: int, *command: str) -> dict[str, float]:
+    """Run a module, whose last argument ends where the run's folder goes."""
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+    with tempfile.TemporaryDirectory() as out:
+        arguments = [*launcher, "-m", *command[:-1], command[-1] + out]
+        subprocess.run(arguments, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        return {r["stage"]: r["seconds"] for r, _ in read_records(Path(out, METRICS_FILE)) if "seconds" in r}
 
 
 def seconds(ranks: int, dataset: str, *settings: str) -> dict[str, float]:
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-    with tempfile.TemporaryDirectory() as out:
-        own = (
-            f"data.train={dataset}",
-            f"out={out}",
-            "tracking.enabled=false",
-            f"pretrain.batch_size={128 * ranks}",
-        )
-        command = [*launcher, "-m", "rcal_dist", "calibrate", *DEFAULTS, *own, *settings]
-        subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-        took = {r["stage"]: r["seconds"] for r, _ in read_records(Path(out, METRICS_FILE)) if "seconds" in r}
-    return {title: sum(took[stage] for stage in stages) for title, stages in STAGES.items()}
+    own = f"data.train={dataset}", f"pretrain.batch_size={128 * ranks}"
+    real = stage_seconds(ranks, "rcal_dist", "calibrate", *DEFAULTS, *own, *settings, "out=")
+    generated = stage_seconds(ranks, "benchmarks.scale", "webvision", "--fraction=0.1", "")
+    return {
+        "pretraining": real["pretrain"],
+        "embedding": real["embed"],
+        "calibration": sum(real[stage] for stage in CALIBRATION),
+        "calibration, generated": sum(generated[stage] for stage in CALIBRATION),
+    }
 
 
 if __name__ == "__main__":
     one, two = (seconds(ranks, *sys.argv[1:]) for ranks in (1, 2))
-    for title in STAGES:
+    for title in one:
         print(f"{title}: {one[title]:.1f} s alone, {two[title]:.1f} s on two, {one[title] / two[title]:.2f}×")
