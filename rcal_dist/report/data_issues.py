@@ -39,7 +39,7 @@ def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
         "wrong": [
             thumbnails.card(i)
             | {"suggested": classes[found["rival"][i]], "sure": found["rival_probability"][i]}
-            for i in _varied(wrong, pair_of)
+            for i in _varied(wrong, found["rival"][wrong])
         ],
         "outliers": [thumbnails.card(i) for i in outliers[:OUTLIERS]],
         "pairs": [
@@ -60,11 +60,11 @@ def _highest_first(flags: NDArray[np.bool_], scores: NDArray[np.floating]) -> Id
     return ids[np.argsort(-scores[ids], kind="stable")]
 
 
-def _varied(wrong: Ids, pair_of: NDArray[np.int64]) -> Ids:
-    """The surest of each pair of classes first, or the largest class would fill the page."""
-    firsts = np.sort(np.unique(pair_of, return_index=True)[1])[:WRONG_LABELS]
-    others = np.setdiff1d(np.arange(min(WRONG_LABELS, len(wrong))), firsts)
-    return wrong[np.sort(np.concatenate([firsts, others])[:WRONG_LABELS])]
+def _varied(wrong: Ids, suggested: NDArray[np.int64]) -> Ids:
+    """The suggested classes take turns, or the easiest one would fill the page."""
+    by_class = np.argsort(suggested, kind="stable")
+    turn = np.arange(len(wrong)) - np.searchsorted(suggested[by_class], suggested[by_class])
+    return wrong[np.sort(by_class[np.lexsort((by_class, turn))[:WRONG_LABELS]])]
 
 
 def _duplicates(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
