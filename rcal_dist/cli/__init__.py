@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Commands import what they need, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -29,6 +31,9 @@ def accept_launcher_arguments(
 
 
 def main() -> None:
+    # Full collections walk the million objects that torch and DeepSpeed import: seconds at start and at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="rcal")
     except Stopped as request:

@@ -80,8 +80,8 @@ def import_deepspeed(device: torch.device) -> Any:
     with contextlib.redirect_stdout(io.StringIO()):
         import deepspeed
     deepspeed.utils.logger.setLevel(logging.ERROR)
-    # On the CPU DeepSpeed would spend a minute compiling a shared-memory op, and need g++ for it.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Or DeepSpeed would probe compilers, and on the CPU spend a minute building a shared-memory op with g++.
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     return deepspeed
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.tables import write_csv
@@ -86,9 +85,9 @@ def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str
     wrong, flagged = (labels != truth)[known], found.mislabelled.numpy()[known]
     if wrong.all() or not wrong.any():
         return {}
-    pairs_in_order = (
-        rankdata(found.score.numpy()[known].astype(float))[wrong].sum() - wrong.sum() * (wrong.sum() + 1) / 2
-    )
+    scores = found.score.numpy()[known]
+    of_right = np.sort(scores[~wrong])
+    pairs_in_order = sum(of_right.searchsorted(scores[wrong], side).sum() for side in ("left", "right")) / 2
     return {
         "auroc": float(pairs_in_order / (wrong.sum() * (~wrong).sum())),
         "precision": float((wrong & flagged).sum() / max(flagged.sum(), 1)),

@@ -19,7 +19,9 @@ BIN = Path(sys.executable).parent
 ERM = ["recipe=erm", "parts.calibration=", "parts.beta_term=", "parts.mixup="]
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["rcal_dist.pipeline.runner", "deepspeed", "timm", "pytest"])
+_processes.set_forkserver_preload(
+    ["rcal_dist.pipeline.runner", "deepspeed", "torch._inductor.compile_fx", "timm", "pytest"]
+)
 
 
 class Result(NamedTuple):
