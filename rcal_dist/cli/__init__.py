@@ -1,6 +1,5 @@
 """The command line: parse, call, print. Commands import what they need, so that `--help` is quick."""
 
-import atexit
 import gc
 import os
 import sys
@@ -31,9 +30,8 @@ def accept_launcher_arguments(
 
 
 def main() -> None:
-    # Full collections walk the million objects that torch and DeepSpeed import: seconds at start and at exit.
+    # Full collections would walk the million objects that torch and DeepSpeed import, for seconds in all.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="rcal")
     except Stopped as request:
