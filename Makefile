@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP ?= $(BIN)/pip
 
 .PHONY: demo test lint
 
@@ -16,11 +17,11 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv --upgrade-deps .venv
-	$(BIN)/pip install --quiet --editable .
+	$(PYTHON) -m venv .venv
+	$(PIP) install --quiet --editable .
 	touch $@
 
 .venv/installed-dev: pyproject.toml
-	$(PYTHON) -m venv --upgrade-deps .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(PYTHON) -m venv .venv
+	$(PIP) install --quiet --editable ".[dev]"
 	touch $@ .venv/installed
