@@ -17,6 +17,7 @@ from torch import Tensor
 LARGEST_SINGLE_CELL = 8192
 ROWS_A_CELL = 256
 PROBES, VOTES_COVERED = 12, 0.98
+MOST_SEARCHED_ELEMENTS = 2**24
 PILOTS, REACHED = 128, 0.995
 QUERIES_AT_ONCE = 512
 GROUP = 16
@@ -37,8 +38,9 @@ def approximate_neighbors(vectors: NDArray[np.float32], k: int) -> NDArray[np.in
     del rounded
 
     found = torch.empty((len(points), k), dtype=torch.int64)
+    searched = targets.new_empty(0)  # Reused: fresh pages would cost as much as the products.
     for members, candidates in _neighbourhoods(points, k):
-        searched = targets.index_select(0, candidates)
+        torch.index_select(targets, 0, candidates, out=searched.resize_(0))
         for rows in members.split(QUERIES_AT_ONCE):
             queries = targets[rows]
             queries[:, -4:] = query_columns[rows]
@@ -65,7 +67,10 @@ def _neighbourhoods(points: Tensor, k: int) -> Iterator[tuple[Tensor, Tensor]]:
     cells = nearest[:, 0].argsort(stable=True).split(sizes.tolist())
     for own in filter(len, cells):
         votes, order = nearest[own][within[own]].bincount(minlength=count).sort(descending=True, stable=True)
-        enough = (votes.cumsum(0) >= VOTES_COVERED * votes.sum()) & (sizes[order].cumsum(0) > 4 * k)
+        rows = sizes[order].cumsum(0)
+        # Strays vote for cells all over the set. Without a bound, they would have all of it searched.
+        spent = rows * points.shape[1] >= MOST_SEARCHED_ELEMENTS
+        enough = ((votes.cumsum(0) >= VOTES_COVERED * votes.sum()) | spent) & (rows > 4 * k)
         chosen = {int(nearest[own[0], 0]), *order[: int((~enough).sum()) + 1].tolist()}
         yield own, torch.cat([cells[cell] for cell in sorted(chosen)])
 
