@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP ?= $(BIN)/pip
 
-.PHONY: demo test lint
+.PHONY: demo test lint pytest
 
 demo: .venv/installed
 	$(BIN)/rcal demo
 
-test: lint
+test: lint pytest
+
+pytest: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/installed-dev

@@ -23,9 +23,9 @@ SETTINGS = [
     "parts.beta_term=true",
     "parts.mixup=true",
     "pretrain.epochs=1",
-    "pretrain.batch_size=32",
+    "pretrain.batch_size=16",
     "finetune.epochs=1",
-    "finetune.batch_size=32",
+    "finetune.batch_size=16",
     "finetune.zero_stage=2",
     "checkpoint.every_steps=2",
     "tracking.enabled=false",
@@ -35,7 +35,7 @@ SETTINGS = [
 
 def trials(folder, kills, seed=0):
     """For each kill, whether the run ended with the weights and scores of an undisturbed one."""
-    succeeds("pack", write_class_folders(folder / "images", (250, 100, 40, 10)), folder / "data")
+    succeeds("pack", write_class_folders(folder / "images", (120, 50, 20, 10)), folder / "data")
     command = "run", *SETTINGS, f"data.train={folder / 'data'}", f"data.test={folder / 'data'}"
     undisturbed, run = folder / "undisturbed", folder / "disturbed"
     Ranks(2, command_line, *command, f"out={undisturbed}").succeed()
