@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import LocalOutlierFactor
 
 from rcal_dist import lof_scores
-from rcal_dist.method import neighbors
+from rcal_dist.method import cells, neighbors
 from rcal_dist.method.lof import inliers
 
 
@@ -29,6 +30,22 @@ def test_approximate_scores_find_the_same_outliers():
         set(np.argsort(scores)[-2000:]) for scores in (lof_scores(vectors), reference(vectors))
     )
     assert len(found & expected) >= 0.95 * 2000
+
+
+def test_strays_do_not_widen_the_search_and_are_still_found(monkeypatch):
+    random = np.random.default_rng(0)
+    clusters = 3 * random.normal(size=(30, 32))[random.integers(30, size=9000)]
+    vectors = np.concatenate([3 * random.normal(size=(1000, 32)), clusters]) + random.normal(size=(10000, 32))
+
+    def widest_search():
+        points = torch.from_numpy(vectors).float()
+        return max(len(searched) for _, searched in cells._neighbourhoods(points, 29))
+
+    assert widest_search() > 8000
+    monkeypatch.setattr(cells, "MOST_SEARCHED_ELEMENTS", 4000 * 32)
+    assert widest_search() < 5000
+    found, expected = (set(np.argsort(s)[-1000:]) for s in (lof_scores(vectors), reference(vectors)))
+    assert len(found & expected) >= 950
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5])
