@@ -52,6 +52,8 @@ def relabel(
 
 def _find_rows(source: Dataset, table: Path, keys: list[str], cells: list[str] | None) -> NDArray[np.int64]:
     """Each row's id. Keys need not be unique, so the id decides and the key confirms it."""
+    if "" in keys:
+        raise UserError(f"{table} has a row without a key, as a row of totals or units would be. Delete it.")
     known = [key.strip() for key in source.table(["key"])["key"].to_pylist()]
     if cells is None:
         repeats, places = Counter(known), {key: sample for sample, key in enumerate(known)}

@@ -59,6 +59,7 @@ def test_a_partial_table_keeps_the_other_images(source, rows, tmp_path):
         ({"label": "7"}, "not in the list of classes: '7'"),
         ({"key": "another.png"}, "match no image"),
         ({"id": "100000"}, "match no image"),
+        ({"id": "Total", "key": ""}, "a row without a key"),
         ({}, "changes nothing"),
     ],
 )
