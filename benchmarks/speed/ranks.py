@@ -24,19 +24,18 @@ DEFAULTS = [
 CALIBRATION = "lof", "audit", "calibrate"
 
 
-def stage_seconds(ranks: int, *command: str) -> dict[str, float]:
-    """Run a module, whose last argument ends where the run's folder goes."""
+def stage_seconds(ranks: int, out: Path, *command: str) -> dict[str, float]:
+    """Run a module that writes its metrics to `out`."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-    with tempfile.TemporaryDirectory() as out:
-        arguments = [*launcher, "-m", *command[:-1], command[-1] + out]
-        subprocess.run(arguments, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-        return {r["stage"]: r["seconds"] for r, _ in read_records(Path(out, METRICS_FILE)) if "seconds" in r}
+    subprocess.run([*launcher, "-m", *command], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    return {r["stage"]: r["seconds"] for r, _ in read_records(out / METRICS_FILE) if "seconds" in r}
 
 
 def seconds(ranks: int, dataset: str, *settings: str) -> dict[str, float]:
-    own = f"data.train={dataset}", f"pretrain.batch_size={128 * ranks}"
-    real = stage_seconds(ranks, "rcal_dist", "calibrate", *DEFAULTS, *own, *settings, "out=")
-    generated = stage_seconds(ranks, "benchmarks.scale", "webvision", "--fraction=0.1", "")
+    with tempfile.TemporaryDirectory() as run, tempfile.TemporaryDirectory() as work:
+        own = f"data.train={dataset}", f"pretrain.batch_size={128 * ranks}", f"out={run}"
+        real = stage_seconds(ranks, Path(run), "rcal_dist", "calibrate", *DEFAULTS, *own, *settings)
+        generated = stage_seconds(ranks, Path(work), "benchmarks.scale", "webvision", work, "--fraction=0.1")
     return {
         "pretraining": real["pretrain"],
         "embedding": real["embed"],
