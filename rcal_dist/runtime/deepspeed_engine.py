@@ -93,6 +93,7 @@ def deepspeed_config(settings: Finetune) -> dict[str, Any]:
         "gradient_clipping": 0,
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
+        "timers": {"throughput": {"enabled": False}},  # It would wait for the device twice a step.
         **own,
         "zero_optimization": zero | own.get("zero_optimization", {}),
         "train_batch_size": settings.batch_size,
