@@ -95,7 +95,7 @@ def _faiss(config: Config, world: World) -> str:
     if (nearest_neighbors(squares, 1, True, world.device.index)[1][1:, 0] != np.arange(63)).any():
         raise UserError("a search found the wrong neighbours")
     if world.device.type == "cuda" and not has_gpu_search():
-        raise UserError("it has no GPU support, so searches run on the CPU")
+        raise UserError("it has no GPU support, so torch searches in its place")
     return f"searches on the {'GPU' if world.device.type == 'cuda' else 'CPU'}"
 
 

@@ -3,14 +3,16 @@
 import faiss
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rcal_dist.method.cells import approximate_neighbors
 
 GPU_MAX_NEIGHBORS = 2048
 ALWAYS_EXACT = 1024
 SPARE_CANDIDATES = 8
-BLOCK_ELEMENTS = 2**18
+BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS = 2**18, 2**28
 
 
 def has_gpu_search() -> bool:
@@ -31,11 +33,20 @@ def nearest_neighbors(
     centred = np.subtract(vectors, vectors.mean(0, dtype=np.float64), out=np.empty(vectors.shape, np.float32))
     if gpu is not None and has_gpu_search():
         candidates = faiss.knn_gpu(faiss.StandardGpuResources(), centred, centred, wanted, device=gpu)[1]
+    elif gpu is not None:
+        candidates = _search_with_torch(torch.from_numpy(centred).to(gpu), wanted).cpu().numpy()
     elif exact or len(vectors) <= ALWAYS_EXACT:
         candidates = faiss.knn(centred, centred, wanted)[1]
     else:
         candidates = approximate_neighbors(centred, wanted)
     return _measure(vectors, candidates, k)
+
+
+def _search_with_torch(points: Tensor, k: int) -> Tensor:
+    """All pairs, for a GPU whose FAISS is a CPU build."""
+    half_square = 0.5 * points.square().sum(1)
+    blocks = points.split(max(GPU_BLOCK_ELEMENTS // len(points), 1))
+    return torch.cat([F.linear(block, points, -half_square).topk(k).indices for block in blocks])
 
 
 def _measure(

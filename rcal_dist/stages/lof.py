@@ -46,7 +46,7 @@ def lof_by_class(
 ) -> NDArray[np.float32]:
     """[N], on every rank. A rank holds one class at a time."""
     if world.device.type == "cuda" and not has_gpu_search():
-        warn("This FAISS has no GPU support, so neighbours are searched on the CPU. Install faiss-gpu.")
+        warn("This FAISS has no GPU support, so torch searches for the neighbours. Install faiss-gpu.")
     for label in Share("lof", [len(ids) for ids in members], scratch / "scored", world):
         found = local_outlier_factor(
             take_rows(embeddings, members[label]).numpy(), neighbors, exact, world.device.index
