@@ -1,28 +1,19 @@
-"""Whole training steps from shards, beside lightly's MoCo and beside the bare model.
+"""Whole training steps from shards, beside the usual loops and beside the bare model on resident tensors.
 
 python -m benchmarks.speed.steps DATASET [key=value ...]
 """
 
-import contextlib
-import copy
-import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
+from functools import partial
 
-import timm
-import torch
-import torch.nn.functional as F
-from torch import nn
-from torch.utils.data import DataLoader
-
-from benchmarks.speed.loader import plain_batches
+from benchmarks.speed import usual_steps as usual
 from benchmarks.speed.timing import race
 from rcal_dist.config import load_config
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.models.classifier import Classifier
-from rcal_dist.models.single_pixel import skip_padding_taps
 from rcal_dist.pipeline import runner
 from rcal_dist.runtime.journal import Journal
 from rcal_dist.runtime.loop import Training
@@ -36,84 +27,52 @@ DEFAULTS = [
     "data.image_size=32",
     "pretrain.queue_size=4096",
     "finetune.batch_size=256",
+    "finetune.epochs=200",
 ]
-STEPS_A_TURN = 20 if torch.cuda.is_available() else 3
-
-Work = Callable[[], None]
 
 
-@contextlib.contextmanager
-def ours(job: Job, training: Training) -> Iterator[Work]:
+def compare(title: str, peers: Mapping[str, usual.Step], job: Job, training: Training) -> None:
+    workers = usual_workers(job.world)
+    steps = max(4 * workers, 3)  # Twice what the workers hold ready.
     training.task.train()
     engine, waited, spent = training.make_engine(), [], []
-    with prefetch(training.load, range(training.steps), job.world, job.config.data.workers) as batches:
 
-        def work() -> None:
-            for step in range(STEPS_A_TURN):
-                asked = time.perf_counter()
-                batch = next(batches)
-                waited.append(time.perf_counter() - asked)
-                engine.step(batch, step, 0.1)
-                spent.append(time.perf_counter() - asked)
+    def turn(step: usual.Step) -> None:
+        for _ in range(steps):
+            step()
 
-        yield work
-    print(f"  rcal's data wait: {sum(waited[STEPS_A_TURN:]) / sum(spent[STEPS_A_TURN:]):.0%}")
+    with prefetch(training.load, range(training.steps), job.world, workers) as batches:
 
+        def ours() -> None:
+            asked = time.perf_counter()
+            batch = next(batches)
+            waited.append(time.perf_counter() - asked)
+            engine.step(batch, len(spent), 0.1)
+            spent.append(time.perf_counter() - asked)
 
-def lightly_moco(job: Job, autocast: bool) -> Work:
-    """As in lightly's MoCo example, fed from the same shards."""
-    os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # Otherwise importing it calls its maker's server.
-    from lightly.loss import NTXentLoss
-    from lightly.models.modules import MoCoProjectionHead
-    from lightly.models.utils import deactivate_requires_grad, update_momentum
-    from lightly.transforms import MoCoV2Transform
-
-    config, device, size = job.config, job.world.device, job.config.data.image_size
-    backbone = timm.create_model(config.model.name, num_classes=0)
-    query = nn.Sequential(backbone, MoCoProjectionHead(backbone.num_features, backbone.num_features, 128)).to(
-        device
-    )
-    key = copy.deepcopy(query)
-    deactivate_requires_grad(key)
-    criterion = NTXentLoss(memory_bank_size=(config.pretrain.queue_size, 128)).to(device)
-    optimizer = torch.optim.SGD(query.parameters(), 0.003, momentum=0.9, weight_decay=1e-4)
-    transform = MoCoV2Transform(input_size=size, gaussian_blur=0.5 * (size > 64))
-    source = plain_batches(job.train, transform, config.pretrain.batch_size)
-    batches = iter(
-        DataLoader(source, None, num_workers=usual_workers(job.world), pin_memory=device.type == "cuda")
-    )
-
-    def work() -> None:
-        for _ in range(STEPS_A_TURN):
-            first, second = (view.to(device, non_blocking=True) for view in next(batches))
-            update_momentum(query, key, m=0.999)
-            with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
-                loss = criterion(query(first), key(second).detach())
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-
-    return work
+        contenders = {name: partial(turn, step) for name, step in {**peers, "rcal": ours}.items()}
+        race(title, contenders, steps * training.batch_size, turns=max(20 // steps, 1), queued=workers > 0)
+    print(f"  rcal's data wait: {sum(waited[-steps:]) / sum(spent[-steps:]):.1%}")
 
 
-def bare_model(job: Job) -> Work:
-    config, device, size = job.config, job.world.device, job.config.data.image_size
-    model = timm.create_model(config.model.name, num_classes=len(job.train.classes))
-    skip_padding_taps(model)  # As in rcal, so that the ratio shows only what surrounds the model.
-    model.to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), 0.001, momentum=0.9, weight_decay=5e-4, fused=True)
-    images = torch.randn(config.finetune.batch_size, size, size, 3, device=device).permute(0, 3, 1, 2)
-    labels = torch.randint(len(job.train.classes), (len(images),), device=device)
+def compare_moco(job: Job) -> None:
+    views, resident = usual.moco_views(job), usual.resident_views(job, job.config.pretrain.batch_size)
+    peers = {
+        "lightly": usual.moco_step(job, views, autocast=False),
+        "lightly, autocast": usual.moco_step(job, views, autocast=True),
+        "bare model": usual.moco_step(job, resident, job.world.bf16, bare=True),
+    }
+    compare("MoCo step", peers, job, pretrain.training(job, job.initial_encoder()))
 
-    def work() -> None:
-        for _ in range(STEPS_A_TURN):
-            with torch.autocast(device.type, torch.bfloat16, enabled=job.world.bf16):
-                loss = F.cross_entropy(model(images), labels)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
 
-    return work
+def compare_finetuning(job: Job) -> None:
+    resident = usual.resident_views(job, job.config.finetune.batch_size)
+    peers = {
+        "plain loop": usual.supervised_step(job, usual.supervised_views(job)),
+        "bare model": usual.supervised_step(job, resident, bare=True),
+    }
+    model = job.place(Classifier(job.initial_encoder(), job.train.classes, 1))
+    compare("Fine-tuning step", peers, job, finetune.training(job, model))
 
 
 def main(dataset: str, *settings: str) -> None:
@@ -123,13 +82,8 @@ def main(dataset: str, *settings: str) -> None:
         runner.run(config, last="calibrate")
         with join(config.runtime) as world:
             job = Job(config, world, Journal(config.out, writes=False), Dataset(config.data.train), None)
-            with ours(job, pretrain.training(job, job.initial_encoder())) as step:
-                peers = {"lightly": lightly_moco(job, False), "lightly, autocast": lightly_moco(job, True)}
-                race("MoCo step", peers | {"rcal": step}, STEPS_A_TURN * config.pretrain.batch_size, turns=5)
-            model = job.place(Classifier(job.initial_encoder(), job.train.classes, 1))
-            with ours(job, finetune.training(job, model)) as step:
-                contenders = {"bare model": bare_model(job), "rcal": step}
-                race("Fine-tuning step", contenders, STEPS_A_TURN * config.finetune.batch_size)
+            compare_moco(job)
+            compare_finetuning(job)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,25 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def race(title: str, contenders: Mapping[str, Callable[[], object]], images: int, turns: int = 7) -> None:
-    """Each call handles `images`. Prints median rates after a warm-up, and their ratio to the first."""
-    seconds = [[timed(work) for work in contenders.values()] for _ in range(turns + 1)][1:]
-    rates = [images / statistics.median(column) for column in zip(*seconds, strict=True)]
+def race(
+    title: str,
+    contenders: Mapping[str, Callable[[], object]],
+    images: int,
+    turns: int = 7,
+    queued: bool = False,
+) -> None:
+    """Each call handles `images`. Prints median rates after a warm-up, and their ratio to the first.
+
+    Workers that have `queued` batches during the others' turns lose that lead in an untimed call.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for turn in range(turns):
+        for name, work in contenders.items():
+            if queued or turn == 0:
+                timed(work)
+            seconds[name].append(timed(work))
+    rates = {name: images / statistics.median(column) for name, column in seconds.items()}
+    first = next(iter(rates.values()))
     print(title)
-    for name, rate in zip(contenders, rates, strict=True):
-        print(f"  {name}: {rate:,.0f} img/s, {rate / rates[0]:.2f}×", flush=True)
+    for name, rate in rates.items():
+        print(f"  {name}: {rate:,.0f} img/s, {rate / first:.2f}×", flush=True)
