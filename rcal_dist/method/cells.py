@@ -19,7 +19,8 @@ ROWS_A_CELL = 256
 PROBES, VOTES_COVERED = 12, 0.98
 MOST_SEARCHED_ELEMENTS = 2**24
 PILOTS, REACHED = 128, 0.995
-QUERIES_AT_ONCE = 512
+QUERIES_AT_ONCE, QUERIES_STEP = 512, 32
+SEARCHED_AT_ONCE, SEARCHED_STEP = 2048, 512
 GROUP = 16
 
 
@@ -40,12 +41,19 @@ def approximate_neighbors(vectors: NDArray[np.float32], k: int) -> NDArray[np.in
     found = torch.empty((len(points), k), dtype=torch.int64)
     searched = targets.new_empty(0)  # Reused: fresh pages would cost as much as the products.
     for members, candidates in _neighbourhoods(points, k):
-        torch.index_select(targets, 0, candidates, out=searched.resize_(0))
+        torch.index_select(targets, 0, _padded(candidates, SEARCHED_STEP), out=searched.resize_(0))
         for rows in members.split(QUERIES_AT_ONCE):
-            queries = targets[rows]
-            queries[:, -4:] = query_columns[rows]
-            found[rows] = candidates[_top(queries @ searched.T, k)]
+            padded = _padded(rows, QUERIES_STEP)
+            queries = targets[padded]
+            queries[:, -4:] = query_columns[padded]
+            scores = torch.cat([queries @ tile.T for tile in searched.split(SEARCHED_AT_ONCE)], 1)
+            found[rows] = candidates[_top(scores[: len(rows), : len(candidates)], k)]
     return found.numpy()
+
+
+def _padded(ids: Tensor, step: int) -> Tensor:
+    """oneDNN keeps megabytes of code for each shape that it has multiplied, so shapes must be few."""
+    return F.pad(ids, (0, -len(ids) % step))
 
 
 def _neighbourhoods(points: Tensor, k: int) -> Iterator[tuple[Tensor, Tensor]]:
