@@ -1,13 +1,16 @@
-"""`pytest -m gpu`: the whole product on the best device here. Without CUDA the same checks run on the CPU."""
+"""`pytest -m gpu`: the whole product on the best device here. Without CUDA most checks run on the CPU."""
 
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from sklearn.neighbors import NearestNeighbors
 
-from rcal_dist.method.neighbors import has_gpu_search, nearest_neighbors
+from rcal_dist.method import neighbors
+from rcal_dist.method.moments import Moments
+from rcal_dist.runtime.engine import Engine
 from tests.pipeline.test_faults import STOPPED, with_fault
 from tests.support.commands import Ranks, command_line
 from tests.support.runs import model_bytes, scores
@@ -16,20 +19,20 @@ pytestmark = pytest.mark.gpu
 
 GPUS = torch.cuda.device_count()
 RANKS = 2 if GPUS > 1 else 1
+DEVICE = "cuda" if GPUS else "cpu"
+needs_cuda = pytest.mark.skipif(not GPUS, reason="needs CUDA")
+
+
+@pytest.fixture
+def command(tiny):
+    return "run", *tiny, "runtime.device=auto", "runtime.precision=bf16", "runtime.deterministic=true"
 
 
 @pytest.mark.parametrize(
     "more", [["finetune.zero_stage=2", "data.workers=2"], ["data.resident=true"]], ids=["shards", "resident"]
 )
-def test_every_stage_under_bf16_and_an_exact_resume(tiny, tmp_path, more):
-    command = (
-        "run",
-        *tiny,
-        *more,
-        "runtime.device=auto",
-        "runtime.precision=bf16",
-        "runtime.deterministic=true",
-    )
+def test_every_stage_under_bf16_and_an_exact_resume(command, tmp_path, more):
+    command = *command, *more
     Ranks(RANKS, command_line, *command, f"out={tmp_path / 'whole'}").succeed()
     assert scores(tmp_path / "whole")["balanced_top1"] > 50
     for stage in "pretrain", "finetune":
@@ -39,10 +42,44 @@ def test_every_stage_under_bf16_and_an_exact_resume(tiny, tmp_path, more):
     assert model_bytes(tmp_path / "resumed") == model_bytes(tmp_path / "whole")
 
 
-def test_faiss_on_the_device_finds_the_exact_neighbours():
-    assert has_gpu_search() == bool(GPUS), "install faiss-gpu"
+def forbidding_waits(*arguments):
+    take_step = Engine.step
+
+    def step(self, *arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        with mock.patch("torch.cuda.synchronize", side_effect=AssertionError):  # That mode misses this one.
+            metrics = take_step(self, *arguments)
+        torch.cuda.set_sync_debug_mode("default")
+        return metrics
+
+    Engine.step = step
+    command_line(*arguments)
+
+
+@needs_cuda
+@pytest.mark.parametrize("resident", ["false", "true"])
+def test_no_step_waits_for_the_device(command, tmp_path, resident):
+    more = "runtime.deterministic=false", f"data.resident={resident}", "data.image_size=72"
+    job = Ranks(RANKS, forbidding_waits, *command, *more, f"out={tmp_path}")
+    assert set(job.wait()) == {0}, job.output
+
+
+@pytest.mark.parametrize("library", ["faiss", pytest.param("torch", marks=needs_cuda)])
+def test_the_device_finds_the_exact_neighbours(library, monkeypatch):
+    if library == "torch":
+        monkeypatch.setattr(neighbors, "has_gpu_search", lambda: False)
+        monkeypatch.setattr(neighbors, "GPU_BLOCK_ELEMENTS", 2**20)
+    else:
+        assert neighbors.has_gpu_search() == bool(GPUS), "install faiss-gpu"
     vectors = np.random.default_rng(0).normal(size=(3000, 64)).astype(np.float32)
-    distances, _ = nearest_neighbors(vectors, 20, exact=True, gpu=0 if GPUS else None)
+    distances, _ = neighbors.nearest_neighbors(vectors, 20, exact=True, gpu=0 if GPUS else None)
     np.testing.assert_allclose(
         distances, NearestNeighbors(n_neighbors=20).fit(vectors).kneighbors()[0], rtol=1e-5
     )
+
+
+def test_the_devices_covariance_equals_numpys():
+    rows = np.random.default_rng(0).normal(100, 1, (500, 16)).astype(np.float32)
+    first, second = (Moments.of(chunk) for chunk in torch.from_numpy(rows).to(DEVICE).split(300))
+    factor = first.merge(second).factor()
+    np.testing.assert_allclose(factor.T @ factor, np.cov(rows.T), atol=1e-10)

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import torch
+
 from rcal_dist.cli import main
 
 ROOT = Path(__file__).parent.parent.parent
@@ -19,9 +21,9 @@ BIN = Path(sys.executable).parent
 ERM = ["recipe=erm", "parts.calibration=", "parts.beta_term=", "parts.mixup="]
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    ["rcal_dist.pipeline.runner", "deepspeed", "torch._inductor.compile_fx", "timm", "pytest"]
-)
+# Importing DeepSpeed starts CUDA, which a forked process cannot use.
+_engines = [] if torch.cuda.device_count() else ["deepspeed", "torch._inductor.compile_fx"]
+_processes.set_forkserver_preload(["rcal_dist.pipeline.runner", *_engines, "timm", "pytest"])
 
 
 class Result(NamedTuple):
