@@ -48,16 +48,20 @@ def resized_boxes(sizes: Sizes, min_area: float, draws: Draws) -> Boxes:
 def cut(image: NDArray[np.uint8], box: list[int], size: int, mode: str) -> Tensor:
     """[H, W, 3] → [size, size, 3], in uint8 throughout. Beyond its edges the image is mirrored."""
     top, left, height, width = box
-    margins = (max(-top, 0), max(top + height - image.shape[0], 0))
-    margins_across = (max(-left, 0), max(left + width - image.shape[1], 0))
-    patch = image[max(top, 0) : top + height, max(left, 0) : left + width]
-    if any(margins + margins_across):
-        patch = np.pad(patch, (margins, margins_across, (0, 0)), mode="symmetric")
+    patch = _rows(_rows(image, top, height).swapaxes(0, 1), left, width).swapaxes(0, 1)
     pixels = torch.from_numpy(np.ascontiguousarray(patch))
     if (height, width) == (size, size):
         return pixels
     resized = F.interpolate(pixels[None].permute(0, 3, 1, 2), size, mode=mode, antialias=True)
     return resized[0].permute(1, 2, 0)
+
+
+def _rows(image: NDArray[np.uint8], start: int, count: int) -> NDArray[np.uint8]:
+    """As with `np.pad(mode="symmetric")`, whose set-up alone is a sixth of loading a 32 px image."""
+    inside, beyond = image[max(start, 0) : start + count], start + count - len(image)
+    if len(inside) == count:
+        return inside
+    return np.concatenate([image[: max(-start, 0)][::-1], inside, image[::-1][: max(beyond, 0)]])
 
 
 def cut_batch(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Tensor:

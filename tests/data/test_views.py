@@ -28,6 +28,14 @@ def test_crops_have_torchvisions_distribution(size):
     assert max(ks_2samp(found[:, side], expected[:, side]).statistic for side in range(4)) < 0.04
 
 
+def test_a_shifted_crop_equals_numpys_mirrored_padding():
+    image = np.random.default_rng(0).integers(256, size=(8, 10, 3), dtype=np.uint8)
+    padded = np.pad(image, ((3, 3), (3, 3), (0, 0)), mode="symmetric")
+    for top, left in np.ndindex(7, 9):
+        found = crops.cut(image, [top - 3, left - 3, 8, 8], 8, "bicubic")
+        np.testing.assert_array_equal(found, padded[top : top + 8, left : left + 8])
+
+
 def test_colours_have_torchvisions_distribution():
     torch.manual_seed(0)
     image = v2.functional.to_image(Image.open(io.BytesIO(picture(1, (150, 110, 80), (16, 16))))) / 255
