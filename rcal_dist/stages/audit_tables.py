@@ -74,8 +74,8 @@ def write_tables(
 
 def in_words(summary: dict[str, Any]) -> str:
     return (
-        "of {num_samples:,} samples, {num_mislabelled:,} look mislabelled, {num_outliers:,} fit no class "
-        "and {num_duplicates:,} are duplicates"
+        "{num_samples:,} samples: {num_mislabelled:,} likely mislabelled, {num_outliers:,} fitting no class, "
+        "{num_duplicates:,} duplicated"
     ).format(**summary)
 
 
