@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import os
+import warnings
 from typing import Any
 
 import torch
@@ -80,6 +81,8 @@ def import_deepspeed(device: torch.device) -> Any:
     with contextlib.redirect_stdout(io.StringIO()):
         import deepspeed
     deepspeed.utils.logger.setLevel(logging.ERROR)
+    # ZeRO calls this in every step, and some releases of torch warn of it.
+    warnings.filterwarnings("ignore", ".*all_gather_into_tensor` is deprecated")
     # Or DeepSpeed would probe compilers, and on the CPU spend a minute building a shared-memory op with g++.
     deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     return deepspeed
