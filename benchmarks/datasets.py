@@ -16,10 +16,10 @@ from PIL import Image
 
 from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
-from rcal_dist.data.order import Order
-from rcal_dist.data.pack import pack
-from rcal_dist.data.sources import list_source
-from rcal_dist.data.views import central_views, open_reader
+from rcal_dist.data.ingest.pack import pack
+from rcal_dist.data.ingest.sources import list_source
+from rcal_dist.data.loading.sampler import Sampler
+from rcal_dist.data.transforms.views import central_views, open_reader
 
 ROWS, FEW_IMAGES = 2_400_000, 2000
 
@@ -59,7 +59,7 @@ def first_batch(folder: Path) -> tuple[float, float]:
 
     before, started = megabytes("VmRSS:"), time.perf_counter()
     dataset, settings = Dataset(folder), Data(train=folder)
-    ids = Order(dataset.column("shard"), 256, seed=0).ids(0)
+    ids = Sampler(dataset.column("shard"), 256, seed=0).ids(0)
     assert len(central_views(open_reader(dataset, settings), ids.tolist(), settings)) == len(
         dataset.labels[ids]
     )

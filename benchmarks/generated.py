@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from rcal_dist.data.derive import add_noise
+from rcal_dist.data.ingest.derive import add_noise
 from rcal_dist.data.rows import create_rows, write_rows
 
 BLOCK = 16_384

@@ -10,8 +10,8 @@ from rcal_dist import atomic
 from rcal_dist.config import Config, load_config
 from rcal_dist.data.classes import read_classes
 from rcal_dist.data.dataset import fingerprint
-from rcal_dist.data.pack import pack
-from rcal_dist.data.sources import list_source
+from rcal_dist.data.ingest.pack import pack
+from rcal_dist.data.ingest.sources import list_source
 from rcal_dist.pipeline import runner
 
 

@@ -19,13 +19,13 @@ from benchmarks.generated import long_tailed, write_embeddings
 from rcal_dist.config import load_config
 from rcal_dist.console import say
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
+from rcal_dist.distributed.world import join
 from rcal_dist.pipeline import folders
 from rcal_dist.pipeline.plan import STAGES
-from rcal_dist.runtime.journal import Journal
-from rcal_dist.runtime.world import join
 from rcal_dist.stages.embed import EMBEDDINGS_FILE
 from rcal_dist.stages.finetune_batches import Batches
 from rcal_dist.stages.job import Job
+from rcal_dist.tracking.metrics_log import MetricsLog
 
 DIM = 2048
 SHAPES = {
@@ -46,8 +46,8 @@ def watched(title: str, job: Job) -> Iterator[None]:
     threading.Thread(target=watch, daemon=True).start()
     yield
     done.set()
-    gigabytes, seconds = max(job.world.collect(peak)) * 1024 / 1e9, time.perf_counter() - started
-    job.journal.log(title, 0, {"seconds": seconds})
+    gigabytes, seconds = max(job.world.all_gather_object(peak)) * 1024 / 1e9, time.perf_counter() - started
+    job.metrics.log(title, 0, {"seconds": seconds})
     say(f"== {title}: {seconds:,.0f} s, at most {gigabytes:.2f} GB a rank")
 
 
@@ -73,16 +73,16 @@ def main(shape: str, folder: Path, fraction: float) -> None:
     settings = ["finetune.freeze_backbone=true", "parts.calibration=true"]
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     with join(config.runtime) as world:
-        world.on_leader(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
-        job = Job(config, world, Journal(folder, world.leads), Dataset(config.data.train), None)
+        world.on_main(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
+        job = Job(config, world, MetricsLog(folder, world.is_main), Dataset(config.data.train), None)
         record = folders.Record("generated", {})
         with watched(f"{len(job.train):,} × {DIM:,} in all", job):
             for name in "lof", "audit", "calibrate":
                 with watched(name, job):
-                    work = world.on_leader(lambda name=name: folders.workspace(folder, name, record))
+                    work = world.on_main(lambda name=name: folders.workspace(folder, name, record))
                     STAGES[name].run(job, work)
                     world.barrier()
-                    world.on_leader(lambda name=name, work=work: folders.publish(folder, name, record, work))
+                    world.on_main(lambda name=name, work=work: folders.publish(folder, name, record, work))
         with watched("1,000 fine-tuning batches", job):
             batches = Batches(job)
             for step in range(1000):

@@ -13,12 +13,12 @@ from pathlib import Path
 from benchmarks.runs import print_table
 from rcal_dist.config import load_config
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.distributed.world import join
 from rcal_dist.models.classifier import Classifier
-from rcal_dist.runtime.journal import Journal
-from rcal_dist.runtime.loop import Training, train
-from rcal_dist.runtime.world import join
 from rcal_dist.stages import finetune, pretrain
 from rcal_dist.stages.job import Job
+from rcal_dist.tracking.metrics_log import MetricsLog
+from rcal_dist.training.loop import Training, train
 
 SIZE, IMAGES_A_RANK, STEPS = 224, 4, 3
 # Assumptions of the projection: a rank's batch, its compute rate in MoCo and fine-tuning, and the networks.
@@ -38,7 +38,7 @@ def bytes_a_step(job: Job, training: Training) -> float:
 
     with tempfile.TemporaryDirectory() as folder:
         short = dataclasses.replace(training, load=load, steps=STEPS + 2, probe=None)
-        train(short, Path(folder), job.config, job.world, job.journal)
+        train(short, Path(folder), job.config, job.world, job.metrics)
     return (counts[-1] - counts[1]) / STEPS / job.world.size
 
 
@@ -57,13 +57,13 @@ def main(dataset: str) -> None:
     settings += ["model.name=resnet50", f"data.image_size={SIZE}", "data.workers=0", "recipe=erm"]
     config = load_config({"data.train": dataset, "runtime.device": "cpu"}, settings)
     with join(config.runtime) as world:
-        job = Job(config, world, Journal(config.out, writes=False), Dataset(config.data.train), None)
+        job = Job(config, world, MetricsLog(config.out, writes=False), Dataset(config.data.train), None)
         model = Classifier(job.initial_encoder(), job.train.classes, 1)
         sent = {
             "pretrain": bytes_a_step(job, pretrain.training(job, job.initial_encoder())),
             "finetune": bytes_a_step(job, finetune.training(job, model)),
         }
-    if world.leads:
+    if world.is_main:
         counts = 8, 16, 64, 256
         print_table(
             ["Stage", "Measured MB a rank", "Gbit/s a node", *(f"{gpus} GPUs" for gpus in counts)],

@@ -35,7 +35,7 @@ def audit(embeddings: ArrayLike, labels: ArrayLike) -> pd.DataFrame:
     """
     import numpy as np
 
-    from rcal_dist.pipeline.lone_audit import audit_arrays
+    from rcal_dist.pipeline.standalone_audit import audit_arrays
 
     samples, classes = audit_arrays(np.asarray(embeddings), np.asarray(labels))
     frame = samples.to_pandas()

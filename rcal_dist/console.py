@@ -15,13 +15,13 @@ SECONDS_BETWEEN_LINES = 15
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def speaks() -> bool:
+def is_main_rank() -> bool:
     """Only the first rank prints."""
     return os.environ.get("RANK", "0") == "0"
 
 
 def say(message: str, style: str | None = None) -> None:
-    if speaks():
+    if is_main_rank():
         _console.print(message, style=style)
 
 
@@ -40,7 +40,7 @@ class Progress:
         # Refreshed by hand: a refresh thread could hold a lock at the moment that workers fork.
         self._live = (
             Live(console=_console, auto_refresh=False, transient=True)
-            if _console.is_terminal and speaks()
+            if _console.is_terminal and is_main_rank()
             else None
         )
 

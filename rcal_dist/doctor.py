@@ -11,13 +11,13 @@ import torch
 
 from rcal_dist.config import Config
 from rcal_dist.config.schema import Finetune
-from rcal_dist.console import speaks
+from rcal_dist.console import is_main_rank
+from rcal_dist.distributed.world import World, join
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.pipeline.checks import ranks_without
-from rcal_dist.runtime import courier, tracking
-from rcal_dist.runtime.deepspeed_engine import DeepSpeedEngine
-from rcal_dist.runtime.optimizer import Trained, make_optimizer
-from rcal_dist.runtime.world import World, join
+from rcal_dist.tracking import background, mlflow_sync
+from rcal_dist.training.deepspeed_engine import DeepSpeedEngine
+from rcal_dist.training.optimizer import ParamGroup, make_optimizer
 
 NETWORK_REMEDY = (
     "Let the nodes reach each other on all ports, and name the network interface in GLOO_SOCKET_IFNAME "
@@ -47,9 +47,9 @@ def _report(check: Check, config: Config, world: World) -> bool:
         outcome = True, check.attempt(config, world)
     except Exception as error:  # Finding out what breaks is the purpose.
         outcome = False, f"{socket.gethostname()}, rank {world.rank}: {error}"
-    outcomes = world.collect(outcome)
+    outcomes = world.all_gather_object(outcome)
     failures = [text for passed, text in outcomes if not passed]
-    if speaks():
+    if is_main_rank():
         print(
             f"FAIL  {check.name}: {failures[0]}\n      {check.remedy}"
             if failures
@@ -64,7 +64,7 @@ def _versions(config: Config, world: World) -> str:
     own = ", ".join(
         [f"Python {platform.python_version()}", *(f"{name} {installed.get(name)}" for name in names)]
     )
-    if len(distinct := set(world.collect(own))) > 1:
+    if len(distinct := set(world.all_gather_object(own))) > 1:
         raise UserError(f"the ranks differ: {some_of(sorted(distinct), 2)}")
     if missing := [name for name in names if name not in installed]:
         raise UserError(f"not installed: {some_of(missing)}")
@@ -84,7 +84,7 @@ def _collective(config: Config, world: World) -> str:
     torch.distributed.all_reduce(number)
     if number.item() != sum(range(world.size)):
         raise UserError(f"the ranks' numbers add up to {number.item()}")
-    hosts = set(world.collect(socket.gethostname()))
+    hosts = set(world.all_gather_object(socket.gethostname()))
     return f"{world.size} ranks on {len(hosts)} hosts, over {torch.distributed.get_backend()}"
 
 
@@ -93,7 +93,7 @@ def _faiss(config: Config, world: World) -> str:
 
     squares = np.arange(64, dtype=np.float32)[:, None] ** 2  # Each is nearest to the one before.
     if (nearest_neighbors(squares, 1, True, world.device.index)[1][1:, 0] != np.arange(63)).any():
-        raise UserError("a search found the wrong neighbours")
+        raise UserError("a search found the wrong neighbors")
     if world.device.type == "cuda" and not has_gpu_search():
         raise UserError("it has no GPU support, so torch searches in its place")
     return f"searches on the {'GPU' if world.device.type == 'cuda' else 'CPU'}"
@@ -111,7 +111,7 @@ class _Descent(torch.nn.Module):
 def _deepspeed(config: Config, world: World) -> str:
     task = _Descent().to(world.device)
     settings = Finetune(batch_size=2 * world.size, zero_stage=config.finetune.zero_stage)
-    DeepSpeedEngine(task, make_optimizer("sgd", Trained(task, 1, 0)), world, settings).step({}, 0, 1)
+    DeepSpeedEngine(task, make_optimizer("sgd", ParamGroup(task, 1, 0)), world, settings).step({}, 0, 1)
     if not (task.weight == -1).all():
         raise UserError("a step gave the wrong weights")
     return f"takes a step at ZeRO stage {settings.zero_stage}"
@@ -126,9 +126,9 @@ def _run_folder(config: Config, world: World) -> str:
 def _tracking(config: Config, world: World) -> str:
     if not config.tracking.enabled:
         return "switched off"
-    if world.leads:
-        courier.connect(tracking.store_uri(config)).search_experiments(max_results=1)
-    return f"{tracking.store_uri(config).rpartition('@')[2]} answers"
+    if world.is_main:
+        mlflow_sync.connect(background.store_uri(config)).search_experiments(max_results=1)
+    return f"{background.store_uri(config).rpartition('@')[2]} answers"
 
 
 CHECKS = [

@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from rcal_dist.method import neighbors
 from rcal_dist.method.moments import Moments
-from rcal_dist.runtime.engine import Engine
+from rcal_dist.training.engine import Engine
 from tests.pipeline.test_faults import STOPPED, with_fault
 from tests.support.commands import Ranks, command_line
 from tests.support.runs import model_bytes, scores
@@ -65,7 +65,7 @@ def test_no_step_waits_for_the_device(command, tmp_path, resident):
 
 
 @pytest.mark.parametrize("library", ["faiss", pytest.param("torch", marks=needs_cuda)])
-def test_the_device_finds_the_exact_neighbours(library, monkeypatch):
+def test_the_device_finds_the_exact_neighbors(library, monkeypatch):
     if library == "torch":
         monkeypatch.setattr(neighbors, "has_gpu_search", lambda: False)
         monkeypatch.setattr(neighbors, "GPU_BLOCK_ELEMENTS", 2**20)

@@ -16,10 +16,10 @@ from torchvision import transforms
 from benchmarks.speed.timing import race
 from rcal_dist.config.schema import Data, Runtime
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.order import Order
-from rcal_dist.data.views import TrainingViews, open_reader
+from rcal_dist.data.loading.sampler import Sampler
+from rcal_dist.data.transforms.views import TrainingViews, open_reader
+from rcal_dist.distributed.world import join
 from rcal_dist.models.encoder import IMAGENET_MEAN, IMAGENET_STD
-from rcal_dist.runtime.world import join
 
 BATCH = 64
 
@@ -58,7 +58,7 @@ def main(folder: Path) -> None:
     with join(Runtime(device="cpu")) as world:
         torch.set_num_threads(1)
         views = TrainingViews(open_reader(dataset, settings), settings, 0, world.device, "resized", 0.2, True)
-        order, steps = Order(dataset.column("shard"), BATCH, 0), itertools.count()
+        order, steps = Sampler(dataset.column("shard"), BATCH, 0), itertools.count()
 
         def host_side() -> dict[str, torch.Tensor]:
             return views.load(order.ids(next(steps)), 0)

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rcal_dist.runtime.journal import METRICS_FILE, read_records
+from rcal_dist.tracking.metrics_log import METRICS_FILE, read_records
 
 DEFAULTS = [
     "model.name=resnet18",

@@ -13,14 +13,14 @@ from benchmarks.speed import usual_steps as usual
 from benchmarks.speed.timing import race
 from rcal_dist.config import load_config
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.loading.prefetch import prefetch, usual_workers
+from rcal_dist.distributed.world import join
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.pipeline import runner
-from rcal_dist.runtime.journal import Journal
-from rcal_dist.runtime.loop import Training
-from rcal_dist.runtime.prefetch import prefetch, usual_workers
-from rcal_dist.runtime.world import join
 from rcal_dist.stages import finetune, pretrain
 from rcal_dist.stages.job import Job
+from rcal_dist.tracking.metrics_log import MetricsLog
+from rcal_dist.training.loop import Training
 
 DEFAULTS = [
     "model.name=resnet18",
@@ -81,7 +81,7 @@ def main(dataset: str, *settings: str) -> None:
         config = load_config(None, [*DEFAULTS, *own, *settings])
         runner.run(config, last="calibrate")
         with join(config.runtime) as world:
-            job = Job(config, world, Journal(config.out, writes=False), Dataset(config.data.train), None)
+            job = Job(config, world, MetricsLog(config.out, writes=False), Dataset(config.data.train), None)
             compare_moco(job)
             compare_finetuning(job)
 

@@ -12,7 +12,7 @@ from rcal_dist.cli import datasets, results, runs
 from rcal_dist.errors import Stopped, UserError
 
 MISTAKE, STOPPED = 2, 75
-SECONDS_FOR_LEADER_TO_REPORT = 10
+SECONDS_FOR_MAIN_RANK_TO_REPORT = 10
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -45,7 +45,7 @@ def main() -> None:
 def _report(error: Exception) -> NoReturn:
     # Most mistakes strike all ranks. Rank 0 reports, and the launcher ends the others while they wait here.
     if os.environ.get("RANK", "0") != "0":
-        time.sleep(SECONDS_FOR_LEADER_TO_REPORT)
+        time.sleep(SECONDS_FOR_MAIN_RANK_TO_REPORT)
     print(f"error: {error}", file=sys.stderr, flush=True)
     if os.environ.get("WORLD_SIZE", "1") != "1":
         os._exit(MISTAKE)  # An orderly exit would wait for ranks that are inside a collective.

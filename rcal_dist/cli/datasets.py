@@ -45,8 +45,8 @@ def pack(
 ) -> None:
     """Write labelled images to shuffled WebDataset shards."""
     from rcal_dist.data.classes import read_classes
-    from rcal_dist.data.pack import pack
-    from rcal_dist.data.sources import list_source
+    from rcal_dist.data.ingest.pack import pack
+    from rcal_dist.data.ingest.sources import list_source
 
     packed = pack(
         list_source(source, label_column, truth_column, split, subset),
@@ -77,7 +77,7 @@ def index(
 ) -> None:
     """Adopt existing WebDataset shards, without changing them."""
     from rcal_dist.data.classes import read_classes
-    from rcal_dist.data.index import index
+    from rcal_dist.data.ingest.index import index
 
     names = read_classes(classes) if classes else None
     _announce(
@@ -107,7 +107,7 @@ def derive(
 ) -> None:
     """Give a dataset a long tail and wrong labels, copying no image."""
     from rcal_dist.data.dataset import Dataset
-    from rcal_dist.data.derive import derive
+    from rcal_dist.data.ingest.derive import derive
 
     _announce(derive(Dataset(source), dataset, imbalance, noise, noise_kind, seed))
 
@@ -123,7 +123,7 @@ def relabel(
 ) -> None:
     """Apply corrections from the audit's table, copying no image."""
     from rcal_dist.data.dataset import Dataset
-    from rcal_dist.data.relabel import relabel
+    from rcal_dist.data.ingest.relabel import relabel
 
     _announce(relabel(Dataset(source), table, dataset, label_column, partial, new_class or []))
 
@@ -138,8 +138,8 @@ def inspect(
     ] = False,
 ) -> None:
     """Show class counts, imbalance, skipped files and duplicates."""
-    from rcal_dist.data import inspect
     from rcal_dist.data.dataset import Dataset
+    from rcal_dist.data.ingest import inspect
 
     opened = Dataset(dataset)
     if verify:

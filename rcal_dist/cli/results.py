@@ -62,11 +62,11 @@ def export(
 def sync(run: Run) -> None:
     """Deliver to MLflow what an outage held back."""
     from rcal_dist.config import load_config
-    from rcal_dist.runtime import courier, tracking
+    from rcal_dist.tracking import background, mlflow_sync
 
     config = load_config(run.absolute())
     try:
-        courier.deliver(config.out, tracking.store_uri(config), config.tracking.experiment)
+        mlflow_sync.deliver(config.out, background.store_uri(config), config.tracking.experiment)
     except Exception as error:
         raise UserError(f"MLflow did not take the run: {error}") from None
     print(f"MLflow has all of {run}.")

@@ -48,9 +48,9 @@ def run(
     """Run every stage. The same command again resumes."""
     if dry_run:
         from rcal_dist.config import load_config
-        from rcal_dist.pipeline.needs import describe_needs
+        from rcal_dist.pipeline.dry_run import describe_costs
 
-        print(describe_needs(load_config(*_split(settings)), ranks))
+        print(describe_costs(load_config(*_split(settings)), ranks))
     elif ranks > 1:
         raise UserError("--ranks is for --dry-run. Start real ranks with torchrun or deepspeed.")
     else:
@@ -76,7 +76,7 @@ def audit(
 ) -> None:
     """Find wrong labels from embeddings of your own."""
     from rcal_dist.console import say
-    from rcal_dist.pipeline.lone_audit import audit_files
+    from rcal_dist.pipeline.standalone_audit import audit_files
     from rcal_dist.stages.audit_tables import SAMPLES_FILE, in_words
 
     say(f"{out / SAMPLES_FILE}: {in_words(audit_files(embeddings, labels, label_column, out))}")
@@ -102,18 +102,18 @@ def _split(settings: list[str] | None) -> tuple[str | None, list[str]]:
 
 def _run(settings: list[str] | None, last: str | None) -> None:
     from rcal_dist.config import load_config
-    from rcal_dist.console import say, speaks
-    from rcal_dist.runtime import stop
+    from rcal_dist.console import is_main_rank, say
+    from rcal_dist.distributed import preemption
 
     config = load_config(*_split(settings))
-    with stop.listening():  # Before the slow imports, so that an early signal is not fatal.
+    with preemption.listening():  # Before the slow imports, so that an early signal is not fatal.
         from rcal_dist.pipeline import runner
 
         scores = runner.run(config, last)
     if last in (None, "evaluate"):
         if not scores:
             say("There is no data.test, so the run has no score.")
-        elif speaks():
+        elif is_main_rank():
             extra = scores.get("extra_tests", {})
             _print_scores(
                 {config.data.test.name if extra and config.data.test else config.recipe: scores} | extra

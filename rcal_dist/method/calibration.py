@@ -3,7 +3,7 @@
     μ′ₖ = γ Σ ω_c μ_c + (1 − γ) μₖ
     Σ′ₖ = γ Σ ω_c Σ_c + (1 − γ) Σₖ + α·𝟏
 
-Both are the same weighted sum of classes, so one `Blend` describes a calibrated Gaussian.
+Both are the same weighted sum of classes, so one `Mixture` describes a calibrated Gaussian.
 """
 
 import math
@@ -23,7 +23,7 @@ HEAD_SAMPLING = 0.1
 
 
 @dataclass(frozen=True)
-class Blend:
+class Mixture:
     weights: dict[int, float]  # Class → its share of the mean and the covariance.
     alpha: float = 0
 
@@ -41,25 +41,25 @@ def calibrate(
     gamma: float,
     alpha: float,
     by: Weighting,
-) -> dict[int, Blend]:
+) -> dict[int, Mixture]:
     """means [K, D] and counts [K] → a blend for each class that has samples. Head classes keep theirs."""
     heads = head_classes(counts)
     head_means, blends = means[heads], {}
     for label in np.flatnonzero(counts).tolist():
         if label in heads:
-            blends[label] = Blend({label: 1})
+            blends[label] = Mixture({label: 1})
             continue
         squared = np.maximum(np.square(head_means - means[label]).sum(1), 1e-30)
         nearest = np.argsort(squared, kind="stable")[:q]
         sizes, squared = counts[heads[nearest]], squared[nearest]
         pull = {"distance": sizes * squared, "inverse_distance": sizes / squared, "uniform": sizes**0}[by]
         borrowed = zip(heads[nearest].tolist(), (gamma * pull / pull.sum()).tolist(), strict=True)
-        blends[label] = Blend({label: 1 - gamma, **dict(borrowed)}, alpha)
+        blends[label] = Mixture({label: 1 - gamma, **dict(borrowed)}, alpha)
     return blends
 
 
 def sample(
-    blend: Blend, means: Tensor, factor_of: Callable[[int], Tensor], count: int, generator: torch.Generator
+    blend: Mixture, means: Tensor, factor_of: Callable[[int], Tensor], count: int, generator: torch.Generator
 ) -> Tensor:
     """[count, D] draws from N(μ′, Σ′). Covariances of independent draws add, so Σ′ is never formed."""
 

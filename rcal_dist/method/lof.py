@@ -10,7 +10,7 @@ from rcal_dist.method.neighbors import nearest_neighbors
 def local_outlier_factor(
     vectors: NDArray[np.floating], neighbors: int, exact: bool = False, gpu: int | None = None
 ) -> NDArray[np.float64]:
-    """[N, D] → [N]: about 1 where a row lies as densely as its neighbours, higher where it is isolated."""
+    """[N, D] → [N]: about 1 where a row lies as densely as its neighbors, higher where it is isolated."""
     if not (finite := np.isfinite(vectors).all(1)).all():
         raise ValueError(f"Row {np.argmin(finite)} of the embeddings holds NaN or infinity.")
     kept, stand_in = _thin_copies(vectors, neighbors)
@@ -31,7 +31,7 @@ def inliers(scores: NDArray[np.floating], outlier_fraction: float) -> NDArray[np
 def _thin_copies(vectors: NDArray[np.floating], most: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows to score, and each row's place among them. More than `most` equal rows count as one.
 
-    They would be infinitely dense, and make outliers of all their neighbours.
+    They would be infinitely dense, and make outliers of all their neighbors.
     """
     hashes = np.array([xxhash.xxh3_64_intdigest(row.tobytes()) for row in vectors], np.uint64)
     _, first, group, copies = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)

@@ -6,9 +6,9 @@ from torch import Tensor
 
 
 def mixup(rows: Tensor, share: Tensor) -> Tensor:
-    """Blend rows 0 with 1, 2 with 3, and so on; row i keeps `share[i]` of itself.
+    """Mixture rows 0 with 1, 2 with 3, and so on; row i keeps `share[i]` of itself.
 
-    Pairs of neighbours stay together however a batch is split over ranks and passes.
+    Pairs of neighbors stay together however a batch is split over ranks and passes.
     """
     partners = (torch.arange(len(rows), device=rows.device) ^ 1).clamp(max=len(rows) - 1)
     return torch.lerp(rows[partners], rows, share.view(-1, *[1] * (rows.ndim - 1)))

@@ -1,4 +1,4 @@
-"""Nearest neighbours within one set of vectors, with FAISS."""
+"""Nearest neighbors within one set of vectors, with FAISS."""
 
 import faiss
 import numpy as np
@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rcal_dist.method.cells import approximate_neighbors
+from rcal_dist.method.ivf_search import approximate_neighbors
 
 GPU_MAX_NEIGHBORS = 2048
 ALWAYS_EXACT = 1024
@@ -27,7 +27,7 @@ def nearest_neighbors(
     if gpu is not None and wanted > GPU_MAX_NEIGHBORS:
         most = GPU_MAX_NEIGHBORS - 1 - SPARE_CANDIDATES
         raise ValueError(
-            f"FAISS finds {GPU_MAX_NEIGHBORS:,} neighbours on a GPU: ask for {most:,}, not {k:,}."
+            f"FAISS finds {GPU_MAX_NEIGHBORS:,} neighbors on a GPU: ask for {most:,}, not {k:,}."
         )
     # ‖x‖² + ‖y‖² − 2x·y loses digits far from the origin, so search around the mean.
     centred = np.subtract(vectors, vectors.mean(0, dtype=np.float64), out=np.empty(vectors.shape, np.float32))

@@ -9,7 +9,7 @@ COLLAPSED_SPREAD = 0.02
 
 
 def knn_agreement(features: Tensor, labels: Tensor) -> float:
-    """Percentage of samples whose label wins the weighted vote of their neighbours."""
+    """Percentage of samples whose label wins the weighted vote of their neighbors."""
     similarity = (features @ features.T).fill_diagonal_(-2)
     nearest, neighbors = similarity.topk(min(NEIGHBORS, len(features) - 1))
     votes = features.new_zeros(len(features), int(labels.max()) + 1)

@@ -6,13 +6,13 @@ from pathlib import Path
 from rcal_dist.config import Config
 from rcal_dist.console import warn
 from rcal_dist.data.dataset import Dataset, is_remote
-from rcal_dist.data.inspect import count_shared
+from rcal_dist.data.ingest.inspect import count_shared
+from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.method.audit import MAX_CLASSES
 from rcal_dist.pipeline.folders import read_record
-from rcal_dist.runtime.deepspeed_engine import check_user_config
-from rcal_dist.runtime.world import World
 from rcal_dist.stages.evaluate import labels_by_name
+from rcal_dist.training.deepspeed_engine import check_user_config
 
 
 def check_settings(config: Config, train: Dataset, test: Dataset | None, world: World) -> None:
@@ -47,16 +47,16 @@ def ranks_without(folder: Path, world: World) -> list[int]:
         token.touch()
         return token
 
-    token = world.on_leader(put)
-    seen = world.collect(token.exists())
-    world.on_leader(token.unlink)
+    token = world.on_main(put)
+    seen = world.all_gather_object(token.exists())
+    world.on_main(token.unlink)
     return [rank for rank, sees in enumerate(seen) if not sees]
 
 
 def _check_datasets(train: Dataset, tests: list[Dataset], world: World) -> None:
     for test in tests:
         labels_by_name(test, train.classes)
-    if not world.leads:
+    if not world.is_main:
         return
     for dataset in train, *tests:
         if missing := [url for url in dataset.shards if not is_remote(url) and not Path(url).is_file()]:

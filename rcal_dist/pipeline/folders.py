@@ -13,7 +13,7 @@ from rcal_dist import atomic
 from rcal_dist.console import say
 from rcal_dist.errors import UserError
 from rcal_dist.models.classifier import MODEL_FILE
-from rcal_dist.runtime.checkpoint import CHECKPOINT_FILE
+from rcal_dist.training.checkpoint import CHECKPOINT_FILE
 
 FORMAT_VERSION = 1
 RECORD_FILE = "stage.json"

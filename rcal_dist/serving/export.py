@@ -12,7 +12,7 @@ from typing import Any, Literal
 import torch
 
 from rcal_dist import atomic
-from rcal_dist.data.central import INTERPOLATION
+from rcal_dist.data.transforms.central import INTERPOLATION
 from rcal_dist.errors import UserError
 from rcal_dist.models import small
 from rcal_dist.models.classifier import MODEL_FILE

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from rcal_dist.data.central import as_floats, central_view
 from rcal_dist.data.decode import BadImage, read_image_file
+from rcal_dist.data.transforms.central import as_floats, central_view
 from rcal_dist.errors import UserError
 from rcal_dist.models.classifier import MODEL_FILE, Classifier
 

@@ -12,13 +12,13 @@ from rcal_dist import atomic
 from rcal_dist.config.schema import Data, Runtime
 from rcal_dist.console import Progress
 from rcal_dist.data.dataset import MANIFEST, Dataset
-from rcal_dist.data.reader import Reader
-from rcal_dist.data.sources.plain import find_images
+from rcal_dist.data.ingest.sources.plain import find_images
+from rcal_dist.data.loading.prefetch import inference_batches, prefetch
+from rcal_dist.data.loading.reader import Reader
 from rcal_dist.data.tables import write_csv
-from rcal_dist.data.views import Batch, open_reader
+from rcal_dist.data.transforms.views import Batch, open_reader
+from rcal_dist.distributed.world import World, join
 from rcal_dist.errors import UserError
-from rcal_dist.runtime.prefetch import inference_batches, prefetch
-from rcal_dist.runtime.world import World, join
 from rcal_dist.serving.model import Model
 
 # An image's name in the table, and where it is: a file, or a sample of a dataset.
@@ -34,7 +34,7 @@ def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[
     header = ["path", *model.columns(top_k)]
     out.parent.mkdir(parents=True, exist_ok=True)
     with join(Runtime()) as world, tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as own:
-        parts = [Path(world.collect(own)[0], f"{rank}.csv") for rank in range(world.size)]
+        parts = [Path(world.all_gather_object(own)[0], f"{rank}.csv") for rank in range(world.size)]
         failures = 0
 
         def rows() -> Iterator[Sequence[object]]:
@@ -46,8 +46,8 @@ def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[
                 yield from ([key, *[None] * (len(header) - 2), reason] for key, reason in skipped)
 
         write_csv(parts[world.rank], header, rows())
-        failures = sum(world.collect(failures))
-        world.on_leader(lambda: _join(parts, out))
+        failures = sum(world.all_gather_object(failures))
+        world.on_main(lambda: _join(parts, out))
     return len(entries) + len(skipped), failures + len(skipped)
 
 

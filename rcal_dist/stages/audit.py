@@ -10,10 +10,10 @@ from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.console import say, warn
+from rcal_dist.distributed import preemption
+from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped
 from rcal_dist.method import audit as method
-from rcal_dist.runtime import stop
-from rcal_dist.runtime.world import World
 from rcal_dist.stages import audit_tables as tables
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
@@ -38,19 +38,19 @@ def run(job: Job, folder: Path) -> None:
         summary = tables.write_tables(folder, found, stored_lof(job), keys, train.labels, train.classes)
         summary |= tables.score_against_truth(found, train.labels, train.column("truth"))
         atomic.write_json(folder / tables.SUMMARY_FILE, summary)
-        job.journal.log("audit", 0, summary)
+        job.metrics.log("audit", 0, summary)
         say(f"audit: {tables.in_words(summary)}")
 
-    job.world.on_leader(write)
+    job.world.on_main(write)
 
 
 def audit(
     embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, world: World, seed: int = 0
 ) -> method.Audit:
     def total(tensor: Tensor) -> Tensor:
-        if world.any(stop.requested()):
+        if world.any(preemption.requested()):
             raise Stopped("the audit will start again")
-        return world.total(tensor)
+        return world.all_reduce_sum(tensor)
 
     given = torch.from_numpy(labels.astype(np.int64))
     found = method.audit(embeddings, given, num_classes, world.own_rows(len(labels)), total, seed)

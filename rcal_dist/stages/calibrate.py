@@ -13,11 +13,11 @@ from rcal_dist import atomic
 from rcal_dist.config.schema import Calibrate
 from rcal_dist.data.classes import class_members
 from rcal_dist.data.rows import create_rows, open_rows, take_rows, write_rows
+from rcal_dist.distributed.work_queue import WorkQueue
+from rcal_dist.distributed.world import World
 from rcal_dist.method import calibration
 from rcal_dist.method.lof import inliers
 from rcal_dist.method.moments import Moments, factor_of_few
-from rcal_dist.runtime.sharing import Share
-from rcal_dist.runtime.world import World
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
@@ -69,7 +69,7 @@ def calibrate(
 ) -> None:
     """`kept` holds each class's ids. A rank has one covariance at a time, and factors wait on disk."""
     dim, scratch = embeddings.shape[1], folder / "scratch"
-    for label in Share("calibrate: fit", [len(ids) for ids in kept], scratch / "fitted", world):
+    for label in WorkQueue("calibrate: fit", [len(ids) for ids in kept], scratch / "fitted", world):
         mean, factor = _fit(embeddings, kept[label], world.device)
         save_tensors(scratch / f"{label}.factor", {"factor": factor.float()})
         save_tensors(scratch / f"{label}.mean", {"mean": mean})
@@ -77,7 +77,7 @@ def calibrate(
     means = torch.zeros(len(classes), dim, dtype=torch.float64)
     for label in np.flatnonzero(counts).tolist()[world.rank :: world.size]:
         means[label] = load_tensors(scratch / f"{label}.mean")[0]["mean"]
-    means = world.total(means)
+    means = world.all_reduce_sum(means)
     blends = calibration.calibrate(
         means.numpy(), counts, settings.q, settings.gamma, settings.alpha / dim, settings.weighting
     )
@@ -87,9 +87,9 @@ def calibrate(
         return load_tensors(scratch / f"{label}.factor")[0]["factor"].to(world.device)
 
     each = settings.samples_per_class or samples_per_class(len(embeddings), len(classes))
-    world.on_leader(lambda: create_rows(folder / SAMPLES_FILE, len(classes) * each, dim))
+    world.on_main(lambda: create_rows(folder / SAMPLES_FILE, len(classes) * each, dim))
     centres = means.to(world.device, torch.float32)
-    for label in Share("calibrate: sample", (each * (counts > 0)).tolist(), scratch / "sampled", world):
+    for label in WorkQueue("calibrate: sample", (each * (counts > 0)).tolist(), scratch / "sampled", world):
         generator = torch.Generator(world.device)
         generator.manual_seed(int(np.random.SeedSequence([seed, label]).generate_state(1)[0]))
         write_rows(
@@ -98,7 +98,7 @@ def calibrate(
             calibration.sample(blends[label], centres, factor_of, each, generator),
         )
 
-    if world.leads:
+    if world.is_main:
         save_tensors(folder / STATISTICS_FILE, {"means": means, "counts": torch.from_numpy(counts)})
         named = {
             classes[k]: {classes[c]: share for c, share in blend.weights.items()}

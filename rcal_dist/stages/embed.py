@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rcal_dist.data.loading.prefetch import in_batches
 from rcal_dist.data.rows import create_rows, open_rows, write_rows
+from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.errors import UserError
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.runtime.prefetch import in_batches
-from rcal_dist.runtime.sharing import Share
 from rcal_dist.stages.job import Job
 
 EMBEDDINGS_FILE = "embeddings.npy"
@@ -29,10 +29,10 @@ def run(job: Job, folder: Path) -> None:
 def embed(job: Job, encoder: Encoder, folder: Path) -> NDArray[np.float16]:
     path, count = folder / EMBEDDINGS_FILE, len(job.train)
     encoder.eval()
-    job.world.on_leader(lambda: create_rows(path, count, encoder.dim))
+    job.world.on_main(lambda: create_rows(path, count, encoder.dim))
     # Parts and batches do not depend on the number of ranks, so neither does the result.
     parts = in_batches(range(count), min(max(count // PARTS, SMALLEST_PART), LARGEST_PART))
-    share = Share("embed", [len(part) for part in parts], folder / "scratch", job.world)
+    share = WorkQueue("embed", [len(part) for part in parts], folder / "scratch", job.world)
     batches = {part: job.batches(parts[part]) for part in share.parts}
     with job.outputs(encoder, job.reader, [ids for part in share.parts for ids in batches[part]]) as outputs:
         for part in share:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rcal_dist import atomic
 from rcal_dist.console import Progress
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.views import open_reader
+from rcal_dist.data.transforms.views import open_reader
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.method import metrics
 from rcal_dist.models.classifier import MODEL_FILE, Classifier
@@ -33,7 +33,7 @@ def run(job: Job, folder: Path) -> None:
 
     def scored(title: str, test: Dataset) -> dict[str, Any]:
         result = evaluate(job, model, test)
-        job.journal.log(title, 0, {name: value for name, value in result.items() if name != "per_class"})
+        job.metrics.log(title, 0, {name: value for name, value in result.items() if name != "per_class"})
         return result
 
     result = scored("evaluate", job.test)
@@ -43,7 +43,7 @@ def run(job: Job, folder: Path) -> None:
             name: scored("evaluate/" + re.sub(r"[^\w-]", "_", name), test)
             for name, test in job.extra_tests.items()
         }
-    job.world.on_leader(lambda: atomic.write_json(folder / METRICS_FILE, result))
+    job.world.on_main(lambda: atomic.write_json(folder / METRICS_FILE, result))
 
 
 def stored_scores(job: Job) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
         for ids, logits in zip(batches, outputs, strict=True):
             tallies += metrics.tally(logits, world.upload(labels[list(ids)]))
             progress.advance(len(ids))
-    totals = world.total(tallies).numpy()
+    totals = world.all_reduce_sum(tallies).numpy()
     groups = {label: name for name, members in metrics.size_groups(train_counts).items() for label in members}
     per_class = {
         classes[label]: {

@@ -13,17 +13,17 @@ from torch import Tensor, nn
 from rcal_dist.config import Config
 from rcal_dist.config.schema import Part
 from rcal_dist.data.rows import take_rows
-from rcal_dist.data.views import Batch
+from rcal_dist.data.transforms.views import Batch
 from rcal_dist.method import losses
 from rcal_dist.method.prototypes import prototype_classifier
 from rcal_dist.models.classifier import MODEL_FILE, Classifier
-from rcal_dist.runtime.deepspeed_engine import DeepSpeedEngine, read_user_config
-from rcal_dist.runtime.engine import Engine, Metrics
-from rcal_dist.runtime.loop import Training, train
-from rcal_dist.runtime.optimizer import Trained, filter_length, make_optimizer, schedule
 from rcal_dist.stages.embed import embed, stored_embeddings
 from rcal_dist.stages.finetune_batches import Batches, Targets
 from rcal_dist.stages.job import Job
+from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, read_user_config
+from rcal_dist.training.engine import Engine, Metrics
+from rcal_dist.training.loop import Training, train
+from rcal_dist.training.optimizer import ParamGroup, filter_length, make_optimizer, schedule
 
 USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
 STABLE_SGD_BATCH = 64
@@ -51,12 +51,12 @@ def run(job: Job, folder: Path) -> None:
         model.head.standardise(take_rows(stored_embeddings(job), job.some_ids()))
     elif not config.starts_from_scratch:
         model.head.standardise(job.features_of(model.encoder, job.some_ids()))
-    train(training(job, model), folder, config, job.world, job.journal)
+    train(training(job, model), folder, config, job.world, job.metrics)
     if config.uses("prototypes"):
         _add_prototypes(job, model, folder)
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
-    job.world.on_leader(lambda: model.save(folder / MODEL_FILE))
+    job.world.on_main(lambda: model.save(folder / MODEL_FILE))
 
 
 def training(job: Job, model: Classifier) -> Training:
@@ -67,10 +67,10 @@ def training(job: Job, model: Classifier) -> Training:
     decay = _head_prior_precision(config) / len(job.train) if decay is None else decay
     # On a small batch, SGD diverges at the usual rates.
     damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
-    parts = [Trained(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)]
+    parts = [ParamGroup(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)]
     if not settings.freeze_backbone:
         rate = settings.backbone_lr or damping * _usual_backbone_lr(config, model.encoder)
-        parts.insert(0, Trained(model.encoder, rate, settings.weight_decay))
+        parts.insert(0, ParamGroup(model.encoder, rate, settings.weight_decay))
         if config.runtime.compile:
             model.encoder.compile()
 
@@ -143,5 +143,7 @@ def _add_prototypes(job: Job, model: Classifier, folder: Path) -> None:
     frozen, world, targets = job.config.finetune.freeze_backbone, job.world, Targets(job)
     embeddings = stored_embeddings(job) if frozen else embed(job, model.encoder, folder / "scratch")
     labels, trust, mine = targets.classes[:, 0], targets.mass[:, 0], world.own_rows(len(job.train))
-    matrix, bias = prototype_classifier(embeddings, labels, trust, len(model.classes), mine, world.total)
+    matrix, bias = prototype_classifier(
+        embeddings, labels, trust, len(model.classes), mine, world.all_reduce_sum
+    )
     model.head.add(matrix.to(world.device), bias.to(world.device))

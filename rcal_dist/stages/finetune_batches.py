@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from rcal_dist.config import Config
-from rcal_dist.data.order import Order
+from rcal_dist.data.loading.sampler import Sampler
 from rcal_dist.data.rows import take_rows
-from rcal_dist.data.views import Batch, TrainingViews
+from rcal_dist.data.transforms.views import Batch, TrainingViews
 from rcal_dist.method.calibration import top_up
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.calibrate import stored_samples
@@ -44,7 +44,7 @@ class Batches:
     def __init__(self, job: Job) -> None:
         config = job.config
         self.config, self.world, self.targets = config, job.world, Targets(job)
-        self.order = Order(job.train.column("shard"), config.finetune.batch_size, config.seed)
+        self.order = Sampler(job.train.column("shard"), config.finetune.batch_size, config.seed)
         self.views = None
         if not config.finetune.freeze_backbone:
             crop = config.finetune.crop

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rcal_dist.config import Config
-from rcal_dist.data.central import as_floats
 from rcal_dist.data.dataset import Dataset, content_hash
-from rcal_dist.data.reader import Reader
-from rcal_dist.data.views import central_views, open_reader
+from rcal_dist.data.loading.prefetch import inference_batches, prefetch
+from rcal_dist.data.loading.reader import Reader
+from rcal_dist.data.transforms.central import as_floats
+from rcal_dist.data.transforms.views import central_views, open_reader
+from rcal_dist.distributed.world import World
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.runtime.journal import Journal
-from rcal_dist.runtime.prefetch import inference_batches, prefetch
-from rcal_dist.runtime.world import World
+from rcal_dist.tracking.metrics_log import MetricsLog
 
 BACKBONE_FILE = "backbone.safetensors"
 SAMPLE_IMAGES = 2048
@@ -32,7 +32,7 @@ Module = TypeVar("Module", bound=nn.Module)
 class Job:
     config: Config
     world: World
-    journal: Journal
+    metrics: MetricsLog
     train: Dataset
     test: Dataset | None
 
@@ -102,7 +102,7 @@ class Job:
         with self.outputs(encoder.eval(), self.reader, [ids[rows].tolist() for rows in mine]) as outputs:
             for rows, output in zip(mine, outputs, strict=True):
                 features[list(rows)] = output.cpu()
-        return self.world.total(features)
+        return self.world.all_reduce_sum(features)
 
     @cached_property
     def encoder_inputs(self) -> dict[str, Any]:

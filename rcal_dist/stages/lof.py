@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from rcal_dist.console import warn
 from rcal_dist.data.classes import class_members
 from rcal_dist.data.rows import take_rows
+from rcal_dist.distributed.work_queue import WorkQueue
+from rcal_dist.distributed.world import World
 from rcal_dist.method.lof import local_outlier_factor
 from rcal_dist.method.neighbors import has_gpu_search
-from rcal_dist.runtime.sharing import Share
-from rcal_dist.runtime.world import World
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
 from rcal_dist.tensor_file import load_tensors, save_tensors
@@ -33,7 +33,7 @@ def run(job: Job, folder: Path) -> None:
     scores = lof_by_class(
         stored_embeddings(job), members, folder / "scratch", job.world, settings.neighbors, settings.exact
     )
-    job.world.on_leader(lambda: save_tensors(folder / LOF_FILE, {"lof": torch.from_numpy(scores)}))
+    job.world.on_main(lambda: save_tensors(folder / LOF_FILE, {"lof": torch.from_numpy(scores)}))
 
 
 def lof_by_class(
@@ -46,8 +46,8 @@ def lof_by_class(
 ) -> NDArray[np.float32]:
     """[N], on every rank. A rank holds one class at a time."""
     if world.device.type == "cuda" and not has_gpu_search():
-        warn("This FAISS has no GPU support, so torch searches for the neighbours. Install faiss-gpu.")
-    for label in Share("lof", [len(ids) for ids in members], scratch / "scored", world):
+        warn("This FAISS has no GPU support, so torch searches for the neighbors. Install faiss-gpu.")
+    for label in WorkQueue("lof", [len(ids) for ids in members], scratch / "scored", world):
         found = local_outlier_factor(
             take_rows(embeddings, members[label]).numpy(), neighbors, exact, world.device.index
         )
@@ -56,7 +56,7 @@ def lof_by_class(
     for label in range(world.rank, len(members), world.size):
         if len(members[label]):
             scores[members[label]] = load_tensors(scratch / f"{label}.lof")[0]["lof"]
-    return world.total(scores).numpy()
+    return world.all_reduce_sum(scores).numpy()
 
 
 def stored_lof(job: Job) -> NDArray[np.float32]:

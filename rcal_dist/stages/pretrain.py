@@ -11,15 +11,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rcal_dist.console import warn
-from rcal_dist.data.order import Order
-from rcal_dist.data.views import Batch, TrainingViews
+from rcal_dist.data.loading.sampler import Sampler
+from rcal_dist.data.transforms.views import Batch, TrainingViews
 from rcal_dist.method import moco, probe
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.runtime.engine import Engine, Metrics
-from rcal_dist.runtime.loop import Training, train
-from rcal_dist.runtime.optimizer import Trained, make_optimizer, schedule
 from rcal_dist.stages.job import BACKBONE_FILE, Job
 from rcal_dist.tensor_file import save_tensors
+from rcal_dist.training.engine import Engine, Metrics
+from rcal_dist.training.loop import Training, train
+from rcal_dist.training.optimizer import ParamGroup, make_optimizer, schedule
 
 
 def inputs(job: Job) -> dict[str, Any]:
@@ -29,14 +29,14 @@ def inputs(job: Job) -> dict[str, Any]:
 
 def run(job: Job, folder: Path) -> None:
     encoder = job.initial_encoder()
-    train(training(job, encoder), folder, job.config, job.world, job.journal)
+    train(training(job, encoder), folder, job.config, job.world, job.metrics)
     weights = encoder.backbone.state_dict()
-    job.world.on_leader(lambda: save_tensors(folder / BACKBONE_FILE, weights, backbone=encoder.name))
+    job.world.on_main(lambda: save_tensors(folder / BACKBONE_FILE, weights, backbone=encoder.name))
 
 
 def training(job: Job, encoder: Encoder) -> Training:
     config, settings, world = job.config, job.config.pretrain, job.world
-    order = Order(job.train.column("shard"), settings.batch_size, config.seed)
+    order = Sampler(job.train.column("shard"), settings.batch_size, config.seed)
     steps = settings.epochs * order.steps_per_epoch
     views = TrainingViews(
         job.reader,
@@ -58,7 +58,7 @@ def training(job: Job, encoder: Encoder) -> Training:
 
     def make_engine() -> Engine:
         rate = settings.lr * settings.batch_size / 256
-        return Engine(task, make_optimizer("sgd", Trained(task.query, rate, settings.weight_decay)), world)
+        return Engine(task, make_optimizer("sgd", ParamGroup(task.query, rate, settings.weight_decay)), world)
 
     return Training(
         "pretrain",
@@ -93,12 +93,12 @@ class MoCo(nn.Module):
                 np.random.default_rng([self.seed, step]).permutation(len(ids) * world.size)
             )
             view = {name: world.permute(rows, shuffle) for name, rows in self.views.select(batch, 1).items()}
-            all_keys = world.gather(self._encode(self.key, view))[world.upload(shuffle.argsort())]
+            all_keys = world.all_gather(self._encode(self.key, view))[world.upload(shuffle.argsort())]
         queries = self._encode(self.query, self.views.select(batch, 0))
         loss = moco.info_nce(
             queries, all_keys.chunk(world.size)[world.rank], ids, self.queue, self.temperature
         )
-        self.queue.push(all_keys, world.gather(ids))
+        self.queue.push(all_keys, world.all_gather(ids))
         return {"loss": loss}
 
     def _encode(self, network: nn.Module, view: Batch) -> Tensor:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rcal_dist.data.derive import add_noise, long_tail
+from rcal_dist.data.ingest.derive import add_noise, long_tail
 
 
 def test_long_tail_has_the_sizes_of_cifar10_lt():

@@ -7,8 +7,9 @@ import pytest
 import webdataset
 from PIL import Image
 
-from rcal_dist.data import decode, pack
+from rcal_dist.data import decode
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.ingest import pack
 from tests.support.commands import refused, succeeds
 from tests.support.datasets import contents, summary
 from tests.support.images import picture, write_class_folders, write_file

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from rcal_dist.data import relabel
+from rcal_dist.data.ingest import relabel
 from tests.support.commands import refused, succeeds
 from tests.support.datasets import contents, summary
 from tests.support.runs import read_rows

@@ -4,10 +4,11 @@ import fsspec
 import pytest
 from moto.server import ThreadedMotoServer
 
-from rcal_dist.data import order, remote
-from rcal_dist.data.cache import ChunkCache
+from rcal_dist.data import remote
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.reader import Reader
+from rcal_dist.data.loading import sampler
+from rcal_dist.data.loading.cache import ChunkCache
+from rcal_dist.data.loading.reader import Reader
 from rcal_dist.errors import UserError
 from tests.support.commands import ERM, Ranks, command_line, refused, succeeds
 from tests.support.datasets import contents
@@ -29,7 +30,7 @@ def shards(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("pattern", ["{0..2}.tar", "*.tar", ""])
 def test_dropped_connections_lose_and_double_nothing(tmp_path, shards, monkeypatch, ranges, pattern):
-    monkeypatch.setattr(order, "LEAST_CHUNKS", 8)
+    monkeypatch.setattr(sampler, "LEAST_CHUNKS", 8)
     with file_server(shards, ranges, drop_every=2) as server:
         succeeds("index", f"{server.url}/{pattern}", tmp_path / "set", "--workers=1")
         assert contents(tmp_path / "set") == EXPECTED

@@ -8,10 +8,10 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 
 from rcal_dist.config.schema import Data
-from rcal_dist.data import colour, crops
-from rcal_dist.data.central import central_view
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.views import TrainingViews, open_reader
+from rcal_dist.data.transforms import colour, crops
+from rcal_dist.data.transforms.central import central_view
+from rcal_dist.data.transforms.views import TrainingViews, open_reader
 from tests.support.commands import succeeds
 from tests.support.images import picture, write_file
 

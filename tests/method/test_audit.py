@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 import rcal_dist
-from rcal_dist.data.derive import add_noise
+from rcal_dist.data.ingest.derive import add_noise
 from rcal_dist.method.audit import space
 from rcal_dist.method.audit.evidence import Classifiers
 

@@ -8,8 +8,9 @@ import signal
 import pytest
 from safetensors.torch import load_file
 
-from rcal_dist.runtime import engine, sharing
+from rcal_dist.distributed import work_queue
 from rcal_dist.stages import calibrate, embed
+from rcal_dist.training import engine
 from tests import kill_at_random
 from tests.support.commands import Ranks, command_line, refused, succeeds, wait_until
 from tests.support.runs import assert_close_weights, logged, model_bytes
@@ -85,7 +86,7 @@ def test_when_a_rank_dies_or_freezes_the_others_end(tiny, tmp_path, fault):
 
 
 def stopping_after_one_part(title, *arguments):
-    iterate = sharing.Share.__iter__
+    iterate = work_queue.WorkQueue.__iter__
 
     def interrupted(self):
         for part in iterate(self):
@@ -93,7 +94,7 @@ def stopping_after_one_part(title, *arguments):
                 os.kill(os.getpid(), signal.SIGTERM)
             yield part
 
-    sharing.Share.__iter__ = interrupted
+    work_queue.WorkQueue.__iter__ = interrupted
     command_line(*arguments)
 
 

@@ -5,8 +5,8 @@ from sklearn.neighbors import LocalOutlierFactor
 
 from rcal_dist.config.schema import Calibrate, Runtime
 from rcal_dist.data.classes import class_members
+from rcal_dist.distributed.world import join
 from rcal_dist.method.lof import inliers
-from rcal_dist.runtime.world import join
 from rcal_dist.stages.calibrate import calibrate
 from rcal_dist.stages.lof import lof_by_class
 

@@ -64,12 +64,14 @@ def deepspeed_equals_plain_torch(*settings):
                 batches_without_tail += job.train.classes.index("grey") not in batch["classes"]
                 engine.step(batch, step, 1)
                 plain_loss(plain, views.finish(views.select(batch)), batch, (4 * 66 - 101) / 101).backward()
-                job.world.average([p.grad for p in plain.parameters()])
+                job.world.all_reduce_mean([p.grad for p in plain.parameters()])
                 optimizer.step()
                 optimizer.zero_grad()
             assert job.world.any(batches_without_tail > 0)
             torch.testing.assert_close(list(model.parameters()), list(plain.parameters()), atol=2e-4, rtol=0)
-            everyones = job.world.gather(torch.cat([p.detach().flatten() for p in model.parameters()])[None])
+            everyones = job.world.all_gather(
+                torch.cat([p.detach().flatten() for p in model.parameters()])[None]
+            )
             assert (everyones == everyones[0]).all()
             engine.close()
 

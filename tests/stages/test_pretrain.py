@@ -46,9 +46,9 @@ def queues_agree(*settings):
         for step in range(2):
             batch = training.load(step)
             training.task.train()(batch, step)
-            ids += job.world.gather(batch["ids"]).tolist()
+            ids += job.world.all_gather(batch["ids"]).tolist()
         assert set(queue.ids.tolist()) == set(ids[-20:])
-        assert torch.equal(*job.world.gather(queue.keys).chunk(2))
+        assert torch.equal(*job.world.all_gather(queue.keys).chunk(2))
 
 
 def test_the_queue_is_the_same_on_every_rank(tiny):

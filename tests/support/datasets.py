@@ -4,9 +4,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from rcal_dist.data.cache import ChunkCache
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.reader import Reader
+from rcal_dist.data.loading.cache import ChunkCache
+from rcal_dist.data.loading.reader import Reader
 from tests.support.commands import succeeds
 
 

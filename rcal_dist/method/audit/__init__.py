@@ -5,7 +5,7 @@ class's prototype, which is fair to rare classes, and ridge regression, which se
 ones. Their blend is p(true class | x). EM fits the blend, the true class counts and a noise matrix
 T[true, given] to the given labels, and Bayes' rule gives q(true class | x, given label).
 The classifiers are then refitted with doubtful rows weighted down. They never train on a suggested
-label: with relabelling, rare classes drift into their large neighbours.
+label: with relabelling, rare classes drift into their large neighbors.
 """
 
 from rcal_dist.method.audit.findings import Audit

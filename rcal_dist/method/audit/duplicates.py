@@ -1,4 +1,4 @@
-"""Find near-duplicate rows by sorting short binary sketches, without a neighbour index."""
+"""Find near-duplicate rows by sorting short binary sketches, without a neighbor index."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ SKETCH_BYTES = 32
 MAX_DIFFERENT_BITS = 48  # About cosine 0.83; rows further apart are not worth reading.
 DISTANCE_RATIO = 0.1  # Of the usual squared distance from a row to its closest match.
 CHANCE = 1e-4
-LOCAL_NEIGHBOUR = 5
+LOCAL_NEIGHBOR = 5
 LEAST_LOCAL_SCALE = 0.1  # Of the usual distance. Many copies of one image are a dense region too.
 
 
@@ -40,7 +40,7 @@ def find_duplicates(embeddings: Embeddings, space: Space, mine: Tensor, total: T
         close = apart <= ratio * usual
         # Where all rows lie close, as handwritten ones do, a copy must lie closer still.
         around = torch.cdist(space.centre(z[close]), landmarks).square()
-        local = around.kthvalue(min(LOCAL_NEIGHBOUR + 1, len(landmarks))).values
+        local = around.kthvalue(min(LOCAL_NEIGHBOR + 1, len(landmarks))).values
         copies = index[close][apart[close] <= ratio * local.clamp_min(LEAST_LOCAL_SCALE * usual)]
         step[copies] = copies - match[copies]
     step = total(step)

@@ -49,7 +49,7 @@ class NoiseModel:
 
     def fit_noise(self, joints: Tensor) -> None:
         """Set the counts and T from `joint_counts` [2, K, K]."""
-        # On weak embeddings EM would explain a whole rare class as noise from a large neighbour.
+        # On weak embeddings EM would explain a whole rare class as noise from a large neighbor.
         least = joints[0].sum(0).clamp(max=PRESUMED_ROWS)
         self.log_counts = ((joints[0].sum(1).maximum(least) + 0.5) * self.present).log()
         joint = joints[1] * joints[0].sum() / joints[1].sum()

@@ -1,0 +1,75 @@
+"""`rcal inspect`: what a dataset holds, what was left out, and what is repeated."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcal_dist.console import Progress
+from rcal_dist.data.dataset import UNKNOWN, Dataset
+from rcal_dist.data.loading.cache import ChunkCache
+from rcal_dist.data.loading.reader import Reader
+from rcal_dist.errors import UserError
+
+VERIFY_CACHE_BYTES = 2 * 10**9
+
+
+def duplicate_groups(dataset: Dataset) -> list[NDArray[np.intp]]:
+    """The ids that share their bytes, largest group first."""
+    _, group, sizes = np.unique(dataset.column("hash"), return_inverse=True, return_counts=True)
+    ids = np.flatnonzero(sizes[group] > 1)
+    ids = ids[np.argsort(group[ids], kind="stable")]
+    groups = np.split(ids, np.cumsum(sizes[sizes > 1]))[:-1]
+    return sorted(groups, key=len, reverse=True)
+
+
+def count_shared(train: Dataset, test: Dataset) -> int:
+    """How many test images are also training images."""
+    return int(np.isin(test.column("hash"), train.column("hash")).sum())
+
+
+def summarise(dataset: Dataset, test: Dataset | None = None) -> dict[str, Any]:
+    counts, truth = dataset.class_counts, dataset.column("truth")
+    keys = dataset.table(["key"])["key"].combine_chunks()
+    duplicates = [
+        {
+            "keys": keys.take(ids).to_pylist(),
+            "classes": [dataset.classes[label] for label in np.unique(dataset.labels[ids])],
+        }
+        for ids in duplicate_groups(dataset)
+    ]
+    known = truth != UNKNOWN
+    return {
+        "num_samples": len(dataset),
+        "num_skipped": dataset.manifest["num_skipped"],
+        "num_shards": len(dataset.shards),
+        "num_bytes": int(dataset.column("size").sum(dtype=np.int64)),
+        "fingerprint": dataset.fingerprint,
+        "classes": dict(zip(dataset.classes, counts.tolist(), strict=True)),
+        "imbalance": float(counts.max() / counts[counts > 0].min()),
+        "known_noise_rate": float(np.mean(truth[known] != dataset.labels[known])) if known.any() else None,
+        "num_duplicates": sum(len(group["keys"]) - 1 for group in duplicates),
+        "num_duplicates_across_classes": sum(len(g["keys"]) for g in duplicates if len(g["classes"]) > 1),
+        "num_shared_with_test": count_shared(dataset, test) if test else None,
+        "duplicates": duplicates,
+        "skipped": dataset.skipped().to_pylist(),
+    }
+
+
+def verify(dataset: Dataset) -> None:
+    """Read every sample of every shard against its hash, and name all the shards that fail."""
+    shard_of = dataset.column("shard")
+    problems: dict[int, str] = {}
+    with tempfile.TemporaryDirectory() as empty, Progress("verify", len(shard_of), "images") as progress:
+        reader = Reader(dataset, ChunkCache(Path(empty), VERIFY_CACHE_BYTES))
+        for sample, shard in enumerate(shard_of.tolist()):
+            try:
+                if shard not in problems:
+                    reader.read(sample)
+            except UserError as error:
+                problems[shard] = str(error)
+            progress.advance()
+    if problems:
+        raise UserError("\n".join(problems.values()))

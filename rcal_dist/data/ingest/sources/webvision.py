@@ -1,0 +1,31 @@
+"""WebVision 1.0. Classes are named by WordNet id, as ImageNet's folders are."""
+
+from pathlib import Path
+
+from rcal_dist.data.ingest.sources.listing import Listing, Sample, read_labelled_paths, read_lines
+from rcal_dist.errors import UserError
+
+
+def is_root(root: Path) -> bool:
+    return (root / "info" / "synsets.txt").is_file()
+
+
+def list_split(root: Path, split: str, subset: int | None) -> Listing:
+    """`subset` keeps the first classes and trains on Google's images alone: 50 gives WebVision-50."""
+    info = root / "info"
+    classes = [line.split()[0] for line in read_lines(info / "synsets.txt")]
+    if split == "train":
+        lists = ["train_filelist_google.txt"] + ([] if subset else ["train_filelist_flickr.txt"])
+        prefix = ""
+    elif split in ("val", "test"):  # The test labels were never published; papers score on validation.
+        lists, prefix = ["val_filelist.txt"], "val_images_256/"
+    else:
+        raise UserError(f"WebVision has the splits train and val, not {split!r}.")
+    kept = classes[:subset]
+    samples = [
+        Sample(prefix + name, f"{root}/{prefix}{name}", classes[label])
+        for file in lists
+        for name, label in read_labelled_paths(info / file, classes)
+        if label < len(kept)
+    ]
+    return Listing(samples, kept)

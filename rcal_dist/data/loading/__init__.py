@@ -1,0 +1,1 @@
+"""Reading a dataset's images in a reproducible order, ahead of their use."""

@@ -1,0 +1,90 @@
+"""Make batches ahead of their use, in worker processes, and move them to the device."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from rcal_dist.distributed import preemption
+from rcal_dist.distributed.world import World, cores
+from rcal_dist.errors import UserError
+
+MOST_WORKERS = 16
+INFERENCE_PIXELS = {"cpu": 2**18, "cuda": 2**23}
+
+Batch = dict[str, Tensor]
+Key = TypeVar("Key")
+
+
+@contextmanager
+def prefetch(
+    load: Callable[[Key], Batch], keys: Sequence[Key], world: World, workers: int | None
+) -> Iterator[Iterator[Batch]]:
+    """`load(key)` for each key, in order. A batch depends on its key alone, so workers cannot change it."""
+    on_gpu = world.device.type == "cuda"
+    workers = min(usual_workers(world) if workers is None else workers, len(keys))
+    loader = DataLoader(
+        _Calls(load, keys),
+        batch_size=None,
+        num_workers=workers,
+        pin_memory=on_gpu,
+        worker_init_fn=preemption.ignore_signals,
+        multiprocessing_context="fork" if workers else None,  # Workers share the index, uncopied.
+        generator=torch.Generator(),
+    )
+    batches = iter(loader)
+    try:
+        yield _uploaded(map(_checked, batches), world.device) if on_gpu else map(_checked, batches)
+    finally:
+        if workers:  # They ignore TERM, so they must be told, also when a traceback keeps them referenced.
+            batches._shutdown_workers()  # type: ignore[attr-defined]
+
+
+def in_batches(ids: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def inference_batches(ids: Sequence[int], image_size: int, world: World) -> list[Sequence[int]]:
+    """Of a size that fits the CPU's cache, or fills a GPU."""
+    return in_batches(ids, max(INFERENCE_PIXELS[world.device.type] // image_size**2, 8))
+
+
+def usual_workers(world: World) -> int:
+    """Beside a GPU, all cores but one decode. On the CPU, the model needs most of them."""
+    share = max(cores() // world.local_size, 1)
+    return min(share - 1 if world.device.type == "cuda" else share // 4, MOST_WORKERS)
+
+
+class _Calls(Dataset[Batch | UserError], Generic[Key]):
+    def __init__(self, load: Callable[[Key], Batch], keys: Sequence[Key]) -> None:
+        self.load, self.keys = load, keys
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> Batch | UserError:
+        try:
+            return self.load(self.keys[index])
+        except UserError as error:  # Returned, because torch would wrap the message in a traceback.
+            return error
+
+
+def _checked(batch: Batch | UserError) -> Batch:
+    if isinstance(batch, UserError):
+        raise batch
+    return batch
+
+
+def _uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """Copy on a stream of its own, which overlaps with the steps that the device has yet to run."""
+    copying = torch.cuda.Stream(device)
+    for batch in batches:
+        with torch.cuda.stream(copying):
+            on_device = {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+        torch.cuda.current_stream().wait_stream(copying)
+        for tensor in on_device.values():
+            tensor.record_stream(torch.cuda.current_stream())
+        yield on_device

@@ -1,0 +1,1 @@
+"""From an image to the views that a model sees."""

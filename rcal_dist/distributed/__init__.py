@@ -1,0 +1,1 @@
+"""Ranks and their collectives, the heartbeat, pre-emption and the work queue."""

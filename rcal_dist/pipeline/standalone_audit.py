@@ -1,0 +1,79 @@
+"""The audit on anyone's embeddings, outside a run."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rcal_dist import atomic
+from rcal_dist.config.schema import Runtime
+from rcal_dist.data.classes import class_members, number_classes
+from rcal_dist.data.tables import read_columns
+from rcal_dist.distributed.world import World, alone, join
+from rcal_dist.errors import UserError
+from rcal_dist.method.audit import MAX_CLASSES, Audit
+from rcal_dist.method.audit.space import blocks
+from rcal_dist.stages import audit_tables as tables
+from rcal_dist.stages.audit import audit
+from rcal_dist.stages.lof import lof_by_class
+
+MAX_DIM = 16_384
+
+
+def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out: Path) -> dict[str, Any]:
+    """Write the tables to `out`, on as many ranks as were started, and return the summary."""
+    try:
+        embeddings = np.lib.format.open_memmap(embeddings_file, mode="r")
+    except ValueError as error:
+        raise UserError(f"{embeddings_file} is not a .npy file of numbers: {error}") from None
+    columns = read_columns(labels_file, [label_column], ["key", "path"])
+    texts = columns[label_column]
+    if "" in texts:
+        raise UserError(f"{labels_file}: row {texts.index('') + 1} of the column {label_column!r} is empty.")
+    if labels_file.resolve() in (
+        (out / name).resolve() for name in (tables.SAMPLES_FILE, tables.CLASSES_FILE)
+    ):
+        raise UserError(f"The result would replace {labels_file}. Choose another --out.")
+    classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
+    labels = np.array([numbers[text] for text in texts])
+    keys = pa.array(columns.get("key") or columns.get("path") or np.arange(len(labels)))
+    out.mkdir(parents=True, exist_ok=True)
+    with join(Runtime()) as world, tempfile.TemporaryDirectory(prefix=".", dir=out) as own:
+        found, lof = _examine(embeddings, labels, len(classes), Path(world.all_gather_object(own)[0]), world)
+        summary = world.on_main(lambda: tables.write_tables(out, found, lof, keys, labels, classes))
+        world.on_main(lambda: atomic.write_json(out / tables.SUMMARY_FILE, summary))
+    return summary
+
+
+def audit_arrays(embeddings: NDArray[Any], given: NDArray[Any]) -> tuple[pa.Table, pa.Table]:
+    """The tables of samples and of classes, in this process alone. Labels keep their type."""
+    if given.ndim != 1 or pa.array(given, from_pandas=True).null_count:
+        raise UserError("Expected one label for each row, and none missing.")
+    classes, labels = np.unique(given, return_inverse=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        found, lof = _examine(embeddings, labels, len(classes), Path(scratch), alone())
+    names, keys = pa.array(classes), pa.array(np.arange(len(labels)))
+    return tables.samples_table(found, lof, keys, labels, names), tables.classes_table(found, labels, names)
+
+
+def _examine(
+    embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, scratch: Path, world: World
+) -> tuple[Audit, NDArray[np.float32]]:
+    if embeddings.ndim != 2 or embeddings.dtype.kind not in "fiu" or not embeddings.size:
+        raise UserError(f"Expected embeddings as [N, D] numbers, not {embeddings.dtype} {embeddings.shape}.")
+    if len(labels) != len(embeddings):
+        raise UserError(f"There are {len(embeddings):,} embeddings but {len(labels):,} labels.")
+    if num_classes > MAX_CLASSES or embeddings.shape[1] > MAX_DIM:
+        raise UserError(
+            f"The audit takes at most {MAX_CLASSES:,} classes and {MAX_DIM:,} dimensions, "
+            f"not {num_classes:,} and {embeddings.shape[1]:,}."
+        )
+    mine = blocks(embeddings, world.own_rows(len(labels)))
+    first_bad = next((row for index, z in mine for row in index[(z * 0).sum(1).isnan()].tolist()), None)
+    if bad := [row for row in world.all_gather_object(first_bad) if row is not None]:
+        raise UserError(f"Row {bad[0]} of the embeddings holds NaN or infinity.")
+    lof = lof_by_class(embeddings, class_members(labels, num_classes), scratch, world)
+    return audit(embeddings, labels, num_classes, world), lof

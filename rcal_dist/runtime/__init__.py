@@ -1,1 +1,0 @@
-"""Ranks, the training loop, its engines, checkpoints, signals and tracking."""

@@ -1,0 +1,1 @@
+"""What is trained: one file for each method, built from tensors and settings."""

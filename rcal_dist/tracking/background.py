@@ -1,0 +1,53 @@
+"""Start and dismiss the courier. MLflow lives in that other process, where it cannot hold training up."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rcal_dist.config import Config
+from rcal_dist.console import say, warn
+
+# Only a store that answers can take this long: the courier gives up at its first failure.
+LAST_DELIVERY_SECONDS = 60
+LOG_FILE = "tracking/mlflow_sync.log"
+
+
+def store_uri(config: Config) -> str:
+    default = f"sqlite:///{config.out.parent / 'mlflow.db'}"
+    return config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+
+
+@contextmanager
+def tracked(config: Config) -> Iterator[None]:
+    """Deliver the run's journal during the block, and once more after it."""
+    if not config.tracking.enabled:
+        yield
+        return
+    if importlib.util.find_spec("mlflow") is None:
+        warn("MLflow is not installed, so the run is recorded only in its folder.")
+        yield
+        return
+    courier = _start(config.out, store_uri(config), config.tracking.experiment)
+    try:
+        yield
+    finally:
+        try:
+            courier.communicate(b"finish\n", LAST_DELIVERY_SECONDS)
+        except subprocess.TimeoutExpired:
+            courier.kill()
+        if courier.wait():
+            warn(f"MLflow has not received everything (see {config.out / LOG_FILE}).")
+            say(
+                f"Nothing is lost: `rcal sync {config.out}` or the next run in that folder delivers the rest."
+            )
+
+
+def _start(folder: Path, uri: str, experiment: str) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "rcal_dist.tracking.mlflow_sync", str(folder), experiment]
+    with (folder / LOG_FILE).open("w") as log:
+        environment = os.environ | {"MLFLOW_TRACKING_URI": uri}  # A password stays off the command line.
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment)

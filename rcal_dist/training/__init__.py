@@ -1,0 +1,1 @@
+"""The training loop, its engines, the optimizer and checkpoints. What is trained is in `tasks`."""

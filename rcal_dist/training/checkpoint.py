@@ -1,0 +1,42 @@
+"""One file with all that training needs to go on, on any number of ranks.
+
+The step is the whole data position and random state: order, augmentation and dropout derive from it.
+"""
+
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from rcal_dist.distributed.world import World
+from rcal_dist.errors import UserError
+from rcal_dist.tensor_file import load_tensors, save_tensors
+from rcal_dist.training.engine import Engine
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+def save(path: Path, task: nn.Module, engine: Engine, step: int, world: World) -> None:
+    """All ranks call it. The previous checkpoint stays until the new one is whole, and finite."""
+    tensors = {f"task.{name}": tensor for name, tensor in task.state_dict().items()}
+    tensors |= {f"optimizer.{name}": tensor for name, tensor in engine.optimizer_state().items()}
+    require_finite(list(tensors.values()), step, world)
+    world.on_main(lambda: save_tensors(path, tensors, step=step))
+
+
+def restore(path: Path, task: nn.Module) -> tuple[int, dict[str, Tensor]]:
+    """Load the task's state, before an engine partitions it. Returns the step and the optimizer's state."""
+    tensors, about = load_tensors(path)
+    task.load_state_dict(_under("task.", tensors))
+    return about["step"], _under("optimizer.", tensors)
+
+
+def require_finite(tensors: list[Tensor], step: int, world: World) -> None:
+    """Stops all ranks together if any has diverged."""
+    if world.any(not all(tensor.isfinite().all() for tensor in tensors)):
+        raise UserError(
+            f"Training diverged: NaN or infinity by step {step:,}, none of it saved. Lower the learning rate."
+        )
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
