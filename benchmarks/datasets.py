@@ -18,8 +18,9 @@ from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
 from rcal_dist.data.ingest.pack import pack
 from rcal_dist.data.ingest.sources import list_source
+from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.loading.sampler import Sampler
-from rcal_dist.data.transforms.views import central_views, open_reader
+from rcal_dist.data.transforms.central import central_view
 
 ROWS, FEW_IMAGES = 2_400_000, 2000
 
@@ -60,9 +61,8 @@ def first_batch(folder: Path) -> tuple[float, float]:
     before, started = megabytes("VmRSS:"), time.perf_counter()
     dataset, settings = Dataset(folder), Data(train=folder)
     ids = Sampler(dataset.column("shard"), 256, seed=0).ids(0)
-    assert len(central_views(open_reader(dataset, settings), ids.tolist(), settings)) == len(
-        dataset.labels[ids]
-    )
+    reader = open_reader(dataset, settings)
+    assert len([central_view(reader.read(i), 224, 1) for i in ids.tolist()]) == len(dataset.labels[ids])
     return time.perf_counter() - started, megabytes("VmHWM:") - before
 
 

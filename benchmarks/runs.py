@@ -13,6 +13,7 @@ from rcal_dist.data.dataset import fingerprint
 from rcal_dist.data.ingest.pack import pack
 from rcal_dist.data.ingest.sources import list_source
 from rcal_dist.pipeline import runner
+from rcal_dist.pipeline.plan import STAGES
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -29,15 +30,16 @@ def packed(data: Path, work: Path, name: str, column: str) -> list[str]:
     for split, labels in ("train", column), ("test", "clean"):
         folder = work / "datasets" / f"{name}-{split}-{labels}"
         if not (folder / "manifest.json").exists():
-            listing = list_source(data / name / f"{split}.csv", labels, "clean")
+            listing = list_source(data / name / f"{split}.csv", label_column=labels, truth_column="clean")
             pack(listing, folder, classes=read_classes(data / name / "classes.txt"))
         settings.append(f"data.{split}={folder}")
     return settings
 
 
 def kept(work: Path, config: Config, measure: Callable[..., dict[str, Any]], *more: object) -> dict[str, Any]:
-    """`measure(config, *more)`, made once for each config."""
-    path = work / "results" / f"{measure.__name__}-{fingerprint(config.model_dump())}.json"
+    """`measure(config, *more)`, made once for each config and each version of the stages."""
+    made_by = [config.model_dump(), {name: stage.version for name, stage in STAGES.items()}]
+    path = work / "results" / f"{measure.__name__}-{fingerprint(made_by)}.json"
     if not path.exists():
         atomic.write_json(path, measure(config, *more))
     return json.loads(path.read_bytes())

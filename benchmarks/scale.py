@@ -18,14 +18,15 @@ import pyarrow as pa
 from benchmarks.generated import long_tailed, write_embeddings
 from rcal_dist.config import load_config
 from rcal_dist.console import say
-from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
+from rcal_dist.data.dataset import SKIPPED, write_dataset
+from rcal_dist.distributed import process
 from rcal_dist.distributed.world import join
-from rcal_dist.pipeline import folders
+from rcal_dist.layout import EMBEDDINGS_FILE
+from rcal_dist.models.classifier import Classifier
+from rcal_dist.models.encoder import Encoder
 from rcal_dist.pipeline.plan import STAGES
-from rcal_dist.stages.embed import EMBEDDINGS_FILE
-from rcal_dist.stages.finetune_batches import Batches
+from rcal_dist.stages import finetune
 from rcal_dist.stages.job import Job
-from rcal_dist.tracking.metrics_log import MetricsLog
 
 DIM = 2048
 SHAPES = {
@@ -72,23 +73,24 @@ def generate(folder: Path, counts: np.ndarray) -> None:
 def main(shape: str, folder: Path, fraction: float) -> None:
     settings = ["finetune.freeze_backbone=true", "parts.calibration=true"]
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
+    process.keep_freed_memory()
     with join(config.runtime) as world:
         world.on_main(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
-        job = Job(config, world, MetricsLog(folder, world.is_main), Dataset(config.data.train), None)
-        record = folders.Record("generated", {})
+        job = Job(config, world)
         with watched(f"{len(job.train):,} × {DIM:,} in all", job):
             for name in "lof", "audit", "calibrate":
                 with watched(name, job):
-                    work = world.on_main(lambda name=name: folders.workspace(folder, name, record))
-                    STAGES[name].run(job, work)
+                    STAGES[name].run(job, folder / name)
                     world.barrier()
-                    world.on_main(lambda name=name, work=work: folders.publish(folder, name, record, work))
         with watched("1,000 fine-tuning batches", job):
-            batches = Batches(job)
+            model = Classifier(Encoder("convnet6", 32), job.train.classes, 1)  # No step is taken.
+            loader = finetune.training(job, model).loader
             for step in range(1000):
-                batches.load(step)
+                loader.load(step)
     for name in "embed", "lof", "audit", "calibrate":
-        say(f"== {name} stores {sum(file.stat().st_size for file in (folder / name).iterdir()) / 1e9:.2f} GB")
+        say(
+            f"== {name} stores {sum(file.stat().st_size for file in (folder / name).glob('*.*')) / 1e9:.2f} GB"
+        )
     say((folder / "audit" / "summary.json").read_text())
 
 

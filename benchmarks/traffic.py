@@ -12,12 +12,11 @@ from pathlib import Path
 
 from benchmarks.runs import print_table
 from rcal_dist.config import load_config
-from rcal_dist.data.dataset import Dataset
 from rcal_dist.distributed.world import join
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages import finetune, pretrain
+from rcal_dist.stages.backbone import initial_encoder
 from rcal_dist.stages.job import Job
-from rcal_dist.tracking.metrics_log import MetricsLog
 from rcal_dist.training.loop import Training, train
 
 SIZE, IMAGES_A_RANK, STEPS = 224, 4, 3
@@ -28,17 +27,18 @@ GPUS_A_NODE, GIGABITS = 8, (25, 200)
 
 def bytes_a_step(job: Job, training: Training) -> float:
     """Of one rank. The count runs from the second step's start to the last's, so it leaves out the set-up."""
-    counts = []
+    counts, load = [], training.loader.load
 
-    def load(step: int) -> object:
+    def counting(step: int) -> object:
         job.world.barrier()
         counts.append(int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text()))
         job.world.barrier()
-        return training.load(step)
+        return load(step)
 
+    training.loader.load = counting
     with tempfile.TemporaryDirectory() as folder:
-        short = dataclasses.replace(training, load=load, steps=STEPS + 2, probe=None)
-        train(short, Path(folder), job.config, job.world, job.metrics)
+        short = dataclasses.replace(training, steps=STEPS + 2, probe=None)
+        train(short, Path(folder), job.config, job.metrics)
     return (counts[-1] - counts[1]) / STEPS / job.world.size
 
 
@@ -57,10 +57,10 @@ def main(dataset: str) -> None:
     settings += ["model.name=resnet50", f"data.image_size={SIZE}", "data.workers=0", "recipe=erm"]
     config = load_config({"data.train": dataset, "runtime.device": "cpu"}, settings)
     with join(config.runtime) as world:
-        job = Job(config, world, MetricsLog(config.out, writes=False), Dataset(config.data.train), None)
-        model = Classifier(job.initial_encoder(), job.train.classes, 1)
+        job = Job(config, world, logs=False)
+        model = Classifier(initial_encoder(job), job.train.classes, 1)
         sent = {
-            "pretrain": bytes_a_step(job, pretrain.training(job, job.initial_encoder())),
+            "pretrain": bytes_a_step(job, pretrain.training(job, initial_encoder(job))),
             "finetune": bytes_a_step(job, finetune.training(job, model)),
         }
     if world.is_main:

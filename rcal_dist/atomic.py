@@ -26,7 +26,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def remove_leftovers(folder: Path) -> None:
     """Delete the temporary files of writers that were killed."""
-    for leftover in folder.glob(".*.tmp"):
+    for leftover in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
         leftover.unlink()
 
 

@@ -10,6 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rcal_dist.redaction import redact
+
 SECONDS_BETWEEN_LINES = 15
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -22,7 +24,7 @@ def is_main_rank() -> bool:
 
 def say(message: str, style: str | None = None) -> None:
     if is_main_rank():
-        _console.print(message, style=style)
+        _console.print(redact(message), style=style)
 
 
 def warn(message: str) -> None:

@@ -3,6 +3,7 @@
 import platform
 import socket
 from collections.abc import Callable
+from contextlib import closing
 from importlib import metadata
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ from rcal_dist.config.schema import Finetune
 from rcal_dist.console import is_main_rank
 from rcal_dist.distributed.world import World, join
 from rcal_dist.errors import UserError, some_of
-from rcal_dist.pipeline.checks import ranks_without
+from rcal_dist.redaction import redact
 from rcal_dist.tracking import background, mlflow_sync
 from rcal_dist.training.deepspeed_engine import DeepSpeedEngine
 from rcal_dist.training.optimizer import ParamGroup, make_optimizer
+from rcal_dist.training.task import Metrics, Task
 
 NETWORK_REMEDY = (
     "Let the nodes reach each other on all ports, and name the network interface in GLOO_SOCKET_IFNAME "
@@ -46,7 +48,7 @@ def _report(check: Check, config: Config, world: World) -> bool:
     try:
         outcome = True, check.attempt(config, world)
     except Exception as error:  # Finding out what breaks is the purpose.
-        outcome = False, f"{socket.gethostname()}, rank {world.rank}: {error}"
+        outcome = False, redact(f"{socket.gethostname()}, rank {world.rank}: {error}")
     outcomes = world.all_gather_object(outcome)
     failures = [text for passed, text in outcomes if not passed]
     if is_main_rank():
@@ -99,26 +101,30 @@ def _faiss(config: Config, world: World) -> str:
     return f"searches on the {'GPU' if world.device.type == 'cuda' else 'CPU'}"
 
 
-class _Descent(torch.nn.Module):
+class _Descent(Task):
     def __init__(self) -> None:
         super().__init__()
         self.weight = torch.nn.Parameter(torch.zeros(8))
 
-    def forward(self, batch: object, step: int) -> dict[str, torch.Tensor]:
+    def loss(self, batch: object) -> Metrics:
         return {"loss": self.weight.sum()}
 
 
 def _deepspeed(config: Config, world: World) -> str:
     task = _Descent().to(world.device)
     settings = Finetune(batch_size=2 * world.size, zero_stage=config.finetune.zero_stage)
-    DeepSpeedEngine(task, make_optimizer("sgd", ParamGroup(task, 1, 0)), world, settings).step({}, 0, 1)
+    with closing(
+        DeepSpeedEngine(task, make_optimizer("sgd", ParamGroup(task, 1, 0)), world, settings)
+    ) as engine:
+        engine.set_lr(1)
+        engine.step({})
     if not (task.weight == -1).all():
         raise UserError("a step gave the wrong weights")
     return f"takes a step at ZeRO stage {settings.zero_stage}"
 
 
 def _run_folder(config: Config, world: World) -> str:
-    if blind := ranks_without(config.out, world):
+    if blind := world.ranks_without(config.out):
         raise UserError(f"ranks {some_of(blind)} do not see {config.out}")
     return f"all ranks see {config.out}"
 
@@ -128,7 +134,7 @@ def _tracking(config: Config, world: World) -> str:
         return "switched off"
     if world.is_main:
         mlflow_sync.connect(background.store_uri(config)).search_experiments(max_results=1)
-    return f"{background.store_uri(config).rpartition('@')[2]} answers"
+    return f"{redact(background.store_uri(config))} answers"
 
 
 CHECKS = [

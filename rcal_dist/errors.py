@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from rcal_dist.redaction import redact
+
 
 class UserError(ValueError):
     """A mistake in the user's settings or data. The message says what to change."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
 
 
 class Stopped(Exception):

@@ -11,7 +11,7 @@ from torch import Tensor
 from rcal_dist import atomic
 from rcal_dist.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], **description: Any) -> None:
@@ -34,7 +34,7 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise UserError(f"{path} is not a whole file written by rcal: {error}") from None
-    if description.pop("format_version") > FORMAT_VERSION:
+    if description["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} is in a newer format. Upgrade rcal to open it.")
     return tensors, description
 

@@ -1,4 +1,4 @@
-from benchmarks import cifar_grid
+from benchmarks import cifar_grid, gpu
 from tests.support import layouts
 
 
@@ -12,3 +12,11 @@ def test_a_cell_of_the_cifar_grid_runs_and_resumes(tmp_path, monkeypatch):
     )
     assert first == again
     assert len(list((tmp_path / "work/results").iterdir())) == 3
+
+
+def test_a_gpu_check_that_fails_or_hangs_keeps_its_rows():
+    def running(code, seconds):
+        return gpu.results(seconds, ["timeit", "-n1", "-r1", f"print('== a: 1'); {code}"])
+
+    assert running("1 / 0", 60) == ["a: 1", "FAILED with exit code 1"]
+    assert running("import time; time.sleep(99)", 2) == ["a: 1", "FAILED to end in 2 s"]

@@ -1,5 +1,6 @@
 """`pytest -m gpu`: the whole product on the best device here. Without CUDA most checks run on the CPU."""
 
+import dataclasses
 import signal
 from unittest import mock
 
@@ -8,9 +9,13 @@ import pytest
 import torch
 from sklearn.neighbors import NearestNeighbors
 
+from rcal_dist.distributed.world import alone
 from rcal_dist.method import neighbors
 from rcal_dist.method.moments import Moments
+from rcal_dist.stages.audit import audit
 from rcal_dist.training.engine import Engine
+from rcal_dist.training.loader import Loader
+from tests.method.test_audit import clusters
 from tests.pipeline.test_faults import STOPPED, with_fault
 from tests.support.commands import Ranks, command_line
 from tests.support.runs import model_bytes, scores
@@ -43,16 +48,19 @@ def test_every_stage_under_bf16_and_an_exact_resume(command, tmp_path, more):
 
 
 def forbidding_waits(*arguments):
-    take_step = Engine.step
+    def forbidding(method):
+        def guarded(*arguments):
+            torch.cuda.set_sync_debug_mode("error")
+            with mock.patch(
+                "torch.cuda.synchronize", side_effect=AssertionError
+            ):  # That mode misses this one.
+                result = method(*arguments)
+            torch.cuda.set_sync_debug_mode("default")
+            return result
 
-    def step(self, *arguments):
-        torch.cuda.set_sync_debug_mode("error")
-        with mock.patch("torch.cuda.synchronize", side_effect=AssertionError):  # That mode misses this one.
-            metrics = take_step(self, *arguments)
-        torch.cuda.set_sync_debug_mode("default")
-        return metrics
+        return guarded
 
-    Engine.step = step
+    Engine.step, Engine.set_lr, Loader.finish = map(forbidding, (Engine.step, Engine.set_lr, Loader.finish))
     command_line(*arguments)
 
 
@@ -83,3 +91,11 @@ def test_the_devices_covariance_equals_numpys():
     first, second = (Moments.of(chunk) for chunk in torch.from_numpy(rows).to(DEVICE).split(300))
     factor = first.merge(second).factor()
     np.testing.assert_allclose(factor.T @ factor, np.cov(rows.T), atol=1e-10)
+
+
+@needs_cuda
+def test_the_devices_audit_equals_the_hosts():
+    embeddings, labels = clusters()
+    labels[:200] = (labels[:200] + 1) % 6
+    found = audit(embeddings, labels, 6, dataclasses.replace(alone(), device=torch.device(DEVICE)))
+    torch.testing.assert_close(found.score, audit(embeddings, labels, 6, alone()).score, atol=1e-2, rtol=0)

@@ -16,8 +16,9 @@ from torchvision import transforms
 from benchmarks.speed.timing import race
 from rcal_dist.config.schema import Data, Runtime
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.loading.sampler import Sampler
-from rcal_dist.data.transforms.views import TrainingViews, open_reader
+from rcal_dist.data.transforms.views import View, ViewMaker
 from rcal_dist.distributed.world import join
 from rcal_dist.models.encoder import IMAGENET_MEAN, IMAGENET_STD
 
@@ -57,17 +58,17 @@ def main(folder: Path) -> None:
     plain = iter(plain_batches(dataset, lambda image: [transform(image), transform(image)], BATCH))
     with join(Runtime(device="cpu")) as world:
         torch.set_num_threads(1)
-        views = TrainingViews(open_reader(dataset, settings), settings, 0, world.device, "resized", 0.2, True)
+        both = dict.fromkeys(["query", "key"], View("resized", 0.2, "bilinear", colour=True))
+        views = ViewMaker(open_reader(dataset, settings), both, settings, 0, world.device)
         order, steps = Sampler(dataset.column("shard"), BATCH, 0), itertools.count()
 
         def host_side() -> dict[str, torch.Tensor]:
             return views.load(order.ids(next(steps)), 0)
 
         def everything() -> None:
-            batch = host_side()
-            for view in 0, 1:
-                images = views.finish(views.select(batch, view))
-                images.sub_(torch.tensor(IMAGENET_MEAN)[:, None, None]).div_(
+            batch = views.finish(host_side())
+            for name in both:
+                batch[name].sub_(torch.tensor(IMAGENET_MEAN)[:, None, None]).div_(
                     torch.tensor(IMAGENET_STD)[:, None, None]
                 )
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rcal_dist.tracking.metrics_log import METRICS_FILE, read_records
+from rcal_dist.layout import LOG_FILE, read_records
 
 DEFAULTS = [
     "model.name=resnet18",
@@ -28,7 +28,7 @@ def stage_seconds(ranks: int, out: Path, *command: str) -> dict[str, float]:
     """Run a module that writes its metrics to `out`."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
     subprocess.run([*launcher, "-m", *command], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-    return {r["stage"]: r["seconds"] for r, _ in read_records(out / METRICS_FILE) if "seconds" in r}
+    return {r["stage"]: r["seconds"] for r, _ in read_records(out / LOG_FILE) if "seconds" in r}
 
 
 def seconds(ranks: int, dataset: str, *settings: str) -> dict[str, float]:

@@ -3,23 +3,27 @@
 python -m benchmarks.speed.steps DATASET [key=value ...]
 """
 
+import importlib.util
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
+
+import torch
 
 from benchmarks.speed import usual_steps as usual
 from benchmarks.speed.timing import race
 from rcal_dist.config import load_config
-from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.loading.prefetch import prefetch, usual_workers
+from rcal_dist.data.loading.prefetch import Batch, prefetch, usual_workers
+from rcal_dist.distributed import process
 from rcal_dist.distributed.world import join
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.pipeline import runner
 from rcal_dist.stages import finetune, pretrain
+from rcal_dist.stages.backbone import initial_encoder
 from rcal_dist.stages.job import Job
-from rcal_dist.tracking.metrics_log import MetricsLog
 from rcal_dist.training.loop import Training
 
 DEFAULTS = [
@@ -31,38 +35,82 @@ DEFAULTS = [
 ]
 
 
-def compare(title: str, peers: Mapping[str, usual.Step], job: Job, training: Training) -> None:
-    workers = usual_workers(job.world)
+def compare(title: str, peers: Mapping[str, usual.Step], job: Job, make: Callable[[], Training]) -> None:
+    workers, waited, spent = usual_workers(job.world), {}, {}
     steps = max(4 * workers, 3)  # Twice what the workers hold ready.
-    training.task.train()
-    engine, waited, spent = training.make_engine(), [], []
 
     def turn(step: usual.Step) -> None:
         for _ in range(steps):
             step()
 
-    with prefetch(training.load, range(training.steps), job.world, workers) as batches:
+    def ours(name: str, graph: bool) -> usual.Step:
+        training = make()
+        loader, engine = training.loader, stack.enter_context(closing(training.make_engine()))
+        batches = stack.enter_context(prefetch(loader.load, range(training.steps), job.world, workers))
+        waited[name], spent[name] = [], []
+        loader.task.train()
 
-        def ours() -> None:
+        def eager(batch: Batch) -> None:
+            engine.step(loader.views.finish(batch))
+
+        engine.set_lr(0.1)
+        take_step = graphed(eager, loader.exchange(next(batches), 0)) if graph else eager
+
+        def step() -> None:
             asked = time.perf_counter()
             batch = next(batches)
-            waited.append(time.perf_counter() - asked)
-            engine.step(batch, len(spent), 0.1)
-            spent.append(time.perf_counter() - asked)
+            waited[name].append(time.perf_counter() - asked)
+            engine.set_lr(0.1)
+            take_step(loader.exchange(batch, len(spent[name]) + graph))
+            spent[name].append(time.perf_counter() - asked)
 
-        contenders = {name: partial(turn, step) for name, step in {**peers, "rcal": ours}.items()}
-        race(title, contenders, steps * training.batch_size, turns=max(20 // steps, 1), queued=workers > 0)
-    print(f"  rcal's data wait: {sum(waited[-steps:]) / sum(spent[-steps:]):.1%}")
+        return step
+
+    with ExitStack() as stack:
+        own = {"rcal": ours("rcal", False)}
+        if job.world.device.type == "cuda":
+            try:
+                own["rcal, CUDA graph"] = ours("rcal, CUDA graph", True)
+            except RuntimeError as error:
+                print(f"== {title}: capture failed: {str(error).splitlines()[0]}")
+        contenders = {name: partial(turn, step) for name, step in {**peers, **own}.items()}
+        size = job.config.pretrain.batch_size if title == "MoCo" else job.config.finetune.batch_size
+        race(title, contenders, steps * size, turns=max(20 // steps, 1), queued=workers > 0)
+    for name in own:
+        print(f"== {title}, {name}: data wait {sum(waited[name][-steps:]) / sum(spent[name][-steps:]):.1%}")
+
+
+def graphed(step: Callable[[Batch], None], example: Batch) -> Callable[[Batch], None]:
+    """Capture a step on fixed buffers. This function has never run on a GPU."""
+    fixed = {name: tensor.clone() for name, tensor in example.items()}
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step(fixed)
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):  # The loader pins memory.
+        step(fixed)
+
+    def replay(batch: Batch) -> None:
+        for name, tensor in batch.items():
+            fixed[name].copy_(tensor)
+        graph.replay()
+
+    return replay
 
 
 def compare_moco(job: Job) -> None:
-    views, resident = usual.moco_views(job), usual.resident_views(job, job.config.pretrain.batch_size)
-    peers = {
-        "lightly": usual.moco_step(job, views, autocast=False),
-        "lightly, autocast": usual.moco_step(job, views, autocast=True),
-        "bare model": usual.moco_step(job, resident, job.world.bf16, bare=True),
-    }
-    compare("MoCo step", peers, job, pretrain.training(job, job.initial_encoder()))
+    peers = {}
+    if importlib.util.find_spec("lightly"):
+        views, resident = usual.moco_views(job), usual.resident_views(job, job.config.pretrain.batch_size)
+        peers = {
+            "lightly": usual.moco_step(job, views, autocast=False),
+            "lightly, autocast": usual.moco_step(job, views, autocast=True),
+            "bare model": usual.moco_step(job, resident, job.world.bf16, bare=True),
+        }
+        if not job.world.bf16:
+            del peers["lightly, autocast"]
+    compare("MoCo", peers, job, lambda: pretrain.training(job, initial_encoder(job)))
 
 
 def compare_finetuning(job: Job) -> None:
@@ -71,17 +119,23 @@ def compare_finetuning(job: Job) -> None:
         "plain loop": usual.supervised_step(job, usual.supervised_views(job)),
         "bare model": usual.supervised_step(job, resident, bare=True),
     }
-    model = job.place(Classifier(job.initial_encoder(), job.train.classes, 1))
-    compare("Fine-tuning step", peers, job, finetune.training(job, model))
+
+    def make() -> Training:
+        return finetune.training(
+            job, Classifier(initial_encoder(job), job.train.classes, 1).to(job.world.device)
+        )
+
+    compare("Fine-tuning", peers, job, make)
 
 
 def main(dataset: str, *settings: str) -> None:
+    process.keep_freed_memory()
     with tempfile.TemporaryDirectory() as out:
         own = f"data.train={dataset}", f"out={out}", "tracking.enabled=false", "parts.contrastive=false"
         config = load_config(None, [*DEFAULTS, *own, *settings])
-        runner.run(config, last="calibrate")
+        runner.run(config, last="audit")
         with join(config.runtime) as world:
-            job = Job(config, world, MetricsLog(config.out, writes=False), Dataset(config.data.train), None)
+            job = Job(config, world, logs=False)
             compare_moco(job)
             compare_finetuning(job)
 

@@ -34,6 +34,5 @@ def race(
             seconds[name].append(timed(work))
     rates = {name: images / statistics.median(column) for name, column in seconds.items()}
     first = next(iter(rates.values()))
-    print(title)
     for name, rate in rates.items():
-        print(f"  {name}: {rate:,.0f} img/s, {rate / first:.2f}×", flush=True)
+        print(f"== {title}, {name}: {rate:,.0f} img/s, {rate / first:.2f}×", flush=True)

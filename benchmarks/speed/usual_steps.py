@@ -14,21 +14,20 @@ from torchvision import transforms
 
 from benchmarks.speed.loader import plain_batches
 from rcal_dist.data.loading.prefetch import usual_workers
+from rcal_dist.models import small
 from rcal_dist.models.encoder import IMAGENET_MEAN, IMAGENET_STD
 from rcal_dist.models.single_pixel import skip_padding_taps
 from rcal_dist.stages.job import Job
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # Otherwise importing it calls its maker's server.
-from lightly.loss import NTXentLoss
-from lightly.models.modules import MoCoProjectionHead
-from lightly.models.utils import deactivate_requires_grad, update_momentum
-from lightly.transforms import MoCoV2Transform
 
 Step = Callable[[], object]
 Views = Iterator[list[Tensor]]
 
 
 def moco_views(job: Job) -> Views:
+    from lightly.transforms import MoCoV2Transform
+
     size = job.config.data.image_size
     transform = MoCoV2Transform(input_size=size, gaussian_blur=0.5 * (size > 64))
     return _loaded(job, transform, job.config.pretrain.batch_size)
@@ -54,6 +53,10 @@ def resident_views(job: Job, batch_size: int) -> Views:
 
 def moco_step(job: Job, views: Views, autocast: bool, bare: bool = False) -> Step:
     """As in lightly's MoCo example."""
+    from lightly.loss import NTXentLoss
+    from lightly.models.modules import MoCoProjectionHead
+    from lightly.models.utils import deactivate_requires_grad, update_momentum
+
     backbone, device = _model(job, 0, bare), job.world.device
     dim = backbone.num_features
     query = nn.Sequential(backbone, MoCoProjectionHead(dim, dim, 128)).to(device)
@@ -96,7 +99,14 @@ def supervised_step(job: Job, views: Views, bare: bool = False) -> Step:
 
 def _model(job: Job, num_classes: int, bare: bool) -> nn.Module:
     """A bare model has rcal's kernels, so that the ratio to it shows only what surrounds the model."""
-    model = timm.create_model(job.config.model.name, num_classes=num_classes).to(job.world.device)
+    if (name := job.config.model.name) in small.BACKBONES:
+        backbone = small.BACKBONES[name]()
+        dim = backbone(torch.zeros(2, 3, 32, 32)).shape[1]
+        model = nn.Sequential(backbone, nn.Linear(dim, num_classes) if num_classes else nn.Identity())
+        model.num_features = dim
+    else:
+        model = timm.create_model(name, num_classes=num_classes)
+    model.to(job.world.device)
     if bare:
         skip_padding_taps(model)
         model.to(memory_format=torch.channels_last)

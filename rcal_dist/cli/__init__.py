@@ -4,12 +4,14 @@ import gc
 import os
 import sys
 import time
+import traceback
 from typing import Annotated, NoReturn
 
 import typer
 
 from rcal_dist.cli import datasets, results, runs
 from rcal_dist.errors import Stopped, UserError
+from rcal_dist.redaction import redact
 
 MISTAKE, STOPPED = 2, 75
 SECONDS_FOR_MAIN_RANK_TO_REPORT = 10
@@ -32,6 +34,9 @@ def accept_launcher_arguments(
 def main() -> None:
     # Full collections would walk the million objects that torch and DeepSpeed import, for seconds in all.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    sys.excepthook = lambda *error: print(
+        redact("".join(traceback.format_exception(*error))), file=sys.stderr
+    )
     try:
         app(prog_name="rcal")
     except Stopped as request:
@@ -46,7 +51,7 @@ def _report(error: Exception) -> NoReturn:
     # Most mistakes strike all ranks. Rank 0 reports, and the launcher ends the others while they wait here.
     if os.environ.get("RANK", "0") != "0":
         time.sleep(SECONDS_FOR_MAIN_RANK_TO_REPORT)
-    print(f"error: {error}", file=sys.stderr, flush=True)
+    print(redact(f"error: {error}"), file=sys.stderr, flush=True)
     if os.environ.get("WORLD_SIZE", "1") != "1":
         os._exit(MISTAKE)  # An orderly exit would wait for ranks that are inside a collective.
     sys.exit(MISTAKE)

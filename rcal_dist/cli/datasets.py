@@ -49,7 +49,7 @@ def pack(
     from rcal_dist.data.ingest.sources import list_source
 
     packed = pack(
-        list_source(source, label_column, truth_column, split, subset),
+        list_source(source, label_column=label_column, truth_column=truth_column, split=split, subset=subset),
         dataset,
         classes=read_classes(classes) if classes else None,
         drop_unlisted=drop_unlisted,

@@ -76,10 +76,11 @@ def audit(
 ) -> None:
     """Find wrong labels from embeddings of your own."""
     from rcal_dist.console import say
+    from rcal_dist.layout import SAMPLES_TABLE
     from rcal_dist.pipeline.standalone_audit import audit_files
-    from rcal_dist.stages.audit_tables import SAMPLES_FILE, in_words
+    from rcal_dist.stages.audit_tables import in_words
 
-    say(f"{out / SAMPLES_FILE}: {in_words(audit_files(embeddings, labels, label_column, out))}")
+    say(f"{out / SAMPLES_TABLE}: {in_words(audit_files(embeddings, labels, label_column, out))}")
 
 
 @app.command()
@@ -107,8 +108,10 @@ def _run(settings: list[str] | None, last: str | None) -> None:
 
     config = load_config(*_split(settings))
     with preemption.listening():  # Before the slow imports, so that an early signal is not fatal.
+        from rcal_dist.distributed import process
         from rcal_dist.pipeline import runner
 
+        process.keep_freed_memory()
         scores = runner.run(config, last)
     if last in (None, "evaluate"):
         if not scores:

@@ -8,11 +8,12 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from rcal_dist.config.schema import Config, Section
+from rcal_dist.config.schema import Config, Section, flatten
 from rcal_dist.errors import UserError, suggestion
+from rcal_dist.layout import CONFIG_FILE, past_settings
+from rcal_dist.redaction import redact
 
 PRESETS = Path(__file__).parent.parent / "presets"
-CONFIG_FILE = "config.yaml"
 UNSET = ("", "~", "null")
 
 ConfigSource = Config | Mapping[str, Any] | str | Path | None
@@ -36,13 +37,15 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
         raise UserError(" ".join(_explain(problem) for problem in error.errors())) from None
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        name = f"{prefix}{key}"
-        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
-    return flat
+def stored_settings(config: Config) -> dict[str, Any]:
+    """Nested, and fit for a file: without the tracking server's password."""
+    settings = config.model_dump(mode="json")
+    settings["tracking"]["uri"] = config.tracking.uri and redact(config.tracking.uri)
+    return settings
+
+
+def defaults() -> dict[str, Any]:
+    return flatten(stored_settings(load_config({"data.train": "."})))
 
 
 def fields(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -81,6 +84,8 @@ def _read(name: str | Path) -> Mapping[str, Any]:
     tree = _parse(path.read_bytes(), path) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold settings as `key: value` lines.")
+    if path.name == CONFIG_FILE and tree.get("out") in [job["out"] for job in past_settings(path.parent)]:
+        tree["out"] = path.parent  # A copied run's file still names the original.
     return tree
 
 

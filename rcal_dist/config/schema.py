@@ -1,7 +1,8 @@
 """Every setting, with its type, default and meaning. docs/settings.md is generated from this file."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +38,15 @@ RECIPES: dict[Recipe, set[Part]] = {
 }
 
 
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        name = f"{prefix}{key}"
+        flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return flat
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
 
@@ -53,11 +63,11 @@ class Parts(Section):
     calibration: bool | None = None
     """Train the head on features sampled from calibrated Gaussians (DC)."""
     beta_term: bool | None = None
-    """Hold features near their stored values (REG)."""
+    """Penalise the distance between an image's feature and its pretrained embedding (REG)."""
     mixup: bool | None = None
-    """Train on blends of two images."""
+    """Mixup: train on weighted sums of two images and of their labels."""
     balanced_loss: bool | None = None
-    """Add the log class prior to the logits in training."""
+    """Logit adjustment: add the log class prior to the logits in training."""
     audit: bool | None = None
     """Weight labels by the audit's trust in them, and take the prior and the Gaussians from trusted ones."""
     pseudo_labels: bool | None = None
@@ -82,13 +92,13 @@ class Data(Section):
     flip: bool = True
     """Mirror images at random in training. Switch it off for digits and text."""
     workers: Count | None = None
-    """Decoding processes a rank. Unset: chosen from the cores and the device."""
+    """Data loader processes for each rank. Unset: chosen from the cores and the device."""
     resident: bool = False
     """Decode the training set once and keep it on the device. For small sets of small images."""
     cache_dir: Location | None = None
     """Where a node keeps pieces of remote shards. Unset: under the system's temporary folder."""
     cache_gb: PositiveFloat = 20
-    """Most that the cache holds."""
+    """Size limit of that cache, in GB."""
 
 
 class Model(Section):
@@ -106,7 +116,7 @@ class Pretrain(Section):
     """MoCo v2."""
 
     epochs: Count = 200
-    """0 skips the stage."""
+    """Passes over the training set. 0 skips the stage."""
     batch_size: Annotated[int, Field(ge=4)] = 256
     """Images a step, over all ranks."""
     lr: PositiveFloat = 0.03
@@ -114,15 +124,15 @@ class Pretrain(Section):
     weight_decay: NonNegativeFloat = 1e-4
     """L2 penalty on weight matrices and kernels."""
     temperature: PositiveFloat = 0.2
-    """τ of the contrastive loss."""
+    """Temperature of the contrastive loss (τ in the MoCo paper)."""
     key_momentum: Fraction | None = None
-    """Of the key encoder's average. Unset: 0.999, or less on a schedule too short for that."""
+    """Momentum of the key encoder's moving average (MoCo's m). Unset: 0.999, or less on a short schedule."""
     queue_size: Positive = 65536
-    """Negatives kept, at most one for each training image."""
+    """Negatives in the queue. It never holds more than there are training images."""
     bn_groups: Annotated[int, Field(ge=2)] = 2
     """Least number of BatchNorm groups in a batch. Each rank makes at least one."""
     min_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """Smallest share of the image that a view shows."""
+    """Smallest fraction of the image's area that a random crop shows."""
     reuse: Location | None = None
     """Another run's folder: take its pretrained backbone in place of this stage."""
 
@@ -131,19 +141,19 @@ class Calibrate(Section):
     """Outlier removal and the class Gaussians."""
 
     neighbors: Annotated[int, Field(ge=1, le=2000)] = 20
-    """k of the Local Outlier Factor."""
+    """Neighbours that the Local Outlier Factor compares an image with (its k)."""
     exact: bool = False
-    """Search all pairs, also in large classes."""
+    """Use exact neighbour search in large classes too, where the default is approximate."""
     outlier_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """Share of each class, by highest LOF, that is left out of its Gaussian."""
+    """Fraction of each class, by highest LOF, left out of its Gaussian. Unused with `parts.audit`."""
     q: Positive = 3
-    """Head classes that a tail class draws on."""
+    """Number of nearest head classes that calibrate a tail class (the paper's q)."""
     gamma: Fraction = 0.1
-    """γ: how far a tail class moves towards them."""
+    """Weight of those head classes in a tail class's mean and covariance (γ)."""
     alpha: NonNegativeFloat = 0.01
-    """α: variance shared by all coordinates, in units of a feature's mean square coordinate."""
+    """Added to every entry of a covariance (α), in units of a feature's mean square coordinate."""
     weighting: Literal["distance", "inverse_distance", "uniform"] = "distance"
-    """ω. The paper's grows with distance."""
+    """How those head classes are weighted (ω). In the paper, the weight grows with distance."""
     samples_per_class: Positive | None = None
     """Features drawn from each Gaussian. Unset: up to 4,096, by the number of images and classes."""
 
@@ -174,7 +184,7 @@ class Finetune(Section):
     crop: Literal["shift", "resized"] = "shift"
     """Move the central crop by up to an eighth, or take a crop of random area and shape."""
     mixup_alpha: PositiveFloat = 1.0
-    """Blends are drawn from Beta(a, a)."""
+    """Mixup's weights are drawn from Beta(a, a), with this as a."""
     beta: NonNegativeFloat = 0.5
     """β: weight of the squared distance between a feature and its stored value."""
     sampled_weight: NonNegativeFloat = 1.0
@@ -226,7 +236,7 @@ class Config(Section):
     out: Location = Field(Path("runs/rcal"), validate_default=True)
     """The run's folder. All ranks must see it."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    """Fixes the weights' start, the order and every augmentation."""
+    """Seeds the initial weights, the order of the images and every augmentation."""
     recipe: Recipe = "rcal+"
     """`erm` is plain cross-entropy, `rcal` is the paper, and `rcal+` is ours."""
     parts: Parts = Parts()
@@ -253,6 +263,21 @@ class Config(Section):
         """Others' weights have layers of very different scales, which no one rate of SGD suits."""
         trains_given = self.has_given_weights and not self.finetune.freeze_backbone
         return self.finetune.optimizer or ("adam" if trains_given else "sgd")
+
+    @property
+    def parts_used(self) -> list[Part]:
+        return [part for part in get_args(Part) if self.uses(part)]
+
+    def run_holding(self, stage: str) -> Path:
+        return (stage == "pretrain" and self.pretrain.reuse) or self.out
+
+    def select(self, *names: str, unless: Mapping[str, object] = {}) -> dict[str, Any]:
+        """The named settings and sections under dotted keys, less those whose `unless` holds."""
+        return {
+            key: value
+            for key, value in flatten(self.model_dump(mode="json")).items()
+            if {key, key.partition(".")[0]} & set(names) and not unless.get(key)
+        }
 
     def uses(self, part: Part) -> bool:
         """Whether a part of the method takes effect in this run."""

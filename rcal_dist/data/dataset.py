@@ -13,11 +13,13 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
-from rcal_dist import atomic
+from rcal_dist.console import warn
 from rcal_dist.errors import UserError
+from rcal_dist.ownership import ANY_CONTENT, OwnedFolder
+from rcal_dist.redaction import redact
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, PARTS = "manifest.json", ".parts"
 UNKNOWN = -1
 
 INDEX = pa.schema(
@@ -74,10 +76,14 @@ class Dataset:
         """Identifies the images and their labels, but not the known truth."""
         return self.manifest["fingerprint"]
 
-    @property
-    def images_fingerprint(self) -> str:
-        """Identifies the images alone, so that relabelling keeps pretraining and embeddings."""
-        return self.manifest["images_fingerprint"]
+    @cached_property
+    def images_digest(self) -> str:
+        """Of the images alone, so that relabelling and repacking keep pretraining and embeddings."""
+        return fingerprint(content_hash(self.column("hash").data))
+
+    @cached_property
+    def labels_digest(self) -> str:
+        return fingerprint([self.images_digest, content_hash(self.labels.data), self.classes])
 
     def column(self, name: str) -> NDArray[Any]:
         """One numeric column, read a row group at a time so that it is in memory only once."""
@@ -111,6 +117,16 @@ class Dataset:
             raise UserError(f"The index of {self.folder} cannot be read: {error}") from None
 
 
+def owned(folder: Path) -> OwnedFolder:
+    files = OwnedFolder(folder)
+    if (
+        not files.ledger.exists()
+    ):  # Release 0.1 may have begun it. `already_made` has refused any other files.
+        begun = [*folder.glob("*.parquet"), *folder.glob("shards/*.tar")]
+        files.inherited = {path.relative_to(folder).as_posix(): ANY_CONTENT for path in begun}
+    return files
+
+
 def write_dataset(
     folder: Path, samples: pa.Table, skipped: pa.Table, classes: list[str], shards: list[str], origin: str
 ) -> Dataset:
@@ -118,7 +134,7 @@ def write_dataset(
     samples = samples.append_column("id", pa.array(np.arange(len(samples))))
     samples = samples.select(INDEX.names).cast(INDEX)
     for name, table in ("index", samples), ("skipped", skipped):
-        with atomic.replacing(folder / f"{name}.parquet") as temporary:
+        with owned(folder).writing(f"{name}.parquet") as temporary:
             pq.write_table(table, temporary, row_group_size=65536, use_dictionary=False, compression="zstd")
     digest = {name: content_hash(samples[name].to_numpy()) for name in ("shard", "hash", "label")}
     manifest = {
@@ -129,9 +145,12 @@ def write_dataset(
         "images_fingerprint": fingerprint([digest["shard"], digest["hash"]]),
         "origin": origin,
         "classes": classes,
-        "shards": shards,
+        "shards": [redact(shard) if is_remote(shard) else shard for shard in shards],
     }
-    atomic.write_json(folder / MANIFEST, manifest)
+    if manifest["shards"] != shards:
+        warn("The shards' password is not stored. To read them again, put it in ~/.netrc.")
+    with owned(folder).writing(MANIFEST) as temporary:
+        temporary.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     return Dataset(folder)
 
 
@@ -141,7 +160,7 @@ def already_made(folder: Path, origin: str) -> bool:
         if Dataset(folder).manifest["origin"] == origin:
             return True
         raise UserError(f"{folder} already holds another dataset. Choose a new folder, or delete that one.")
-    unfinished = (folder / ".parts").exists()
+    unfinished = (folder / PARTS).exists()
     if folder.is_file() or (folder.exists() and not unfinished and any(folder.iterdir())):
         raise UserError(f"{folder} is not an empty folder. Choose a new folder for the dataset.")
     return False

@@ -21,7 +21,7 @@ def filesystem(url: str) -> Any:
     if protocol in ("http", "https"):
         # aiohttp's default limits a whole download, which a large shard can outlast.
         timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
-        options = {"client_kwargs": {"timeout": timeout}}
+        options = {"client_kwargs": {"timeout": timeout, "trust_env": True}}  # For ~/.netrc and proxies.
     try:
         return fsspec.filesystem(protocol, **options)
     except (ImportError, ValueError) as error:

@@ -1,20 +1,22 @@
 """This process among the job's ranks: the one place that reads the launcher's environment."""
 
 import atexit
-import ctypes
 import os
-import platform
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rcal_dist import atomic
 from rcal_dist.config.schema import Runtime
+from rcal_dist.distributed import process
 from rcal_dist.distributed.heartbeat import Heartbeat
 from rcal_dist.errors import UserError
 
@@ -50,9 +52,9 @@ class World:
 
     def permute(self, rows: Tensor, permutation: Tensor) -> Tensor:
         """This rank's slice of `all_gather(rows)[permutation]`, with each row sent to one rank only."""
-        share = len(rows)
-        owners = (permutation // share).view(self.size, share)
-        outgoing = rows[self.upload(permutation[owners.flatten() == self.rank] % share)]
+        each = len(rows)
+        owners = (permutation // each).view(self.size, each)
+        outgoing = rows[self.upload(permutation[owners.flatten() == self.rank] % each)]
         if self.size == 1:
             return outgoing
         incoming = torch.empty_like(outgoing)
@@ -106,10 +108,23 @@ class World:
             raise failure
         return cast(T, result)
 
+    def ranks_without(self, folder: Path) -> list[int]:
+        """The ranks that do not see a file that rank 0 puts in the folder."""
+        token = folder / self.on_main(lambda: f".{uuid.uuid4().hex}.tmp")
+        self.on_main(lambda: atomic.write_text(token, ""))
+        seen = self.all_gather_object(token.exists())
+        self.on_main(token.unlink)
+        return [rank for rank, sees in enumerate(seen) if not sees]
+
 
 @contextmanager
 def join(settings: Runtime) -> Iterator[World]:
     """Join the ranks that torchrun or deepspeed started, or make a world of one."""
+    with process.restored(), ExitStack() as cleanup:
+        yield from _join(settings, cleanup)
+
+
+def _join(settings: Runtime, cleanup: ExitStack) -> Iterator[World]:
     rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
     if size > 1 and not os.environ.get("MASTER_ADDR"):
@@ -117,11 +132,11 @@ def join(settings: Runtime) -> Iterator[World]:
     device = _claim_device(settings, local_size)
     backend = "nccl" if device.type == "cuda" else "gloo"
     timeout = timedelta(seconds=settings.timeout_seconds)
-    # DeepSpeed remembers the first process group that it sees, so that one lasts as long as the process.
     if not dist.is_initialized():
         store = dist.HashStore() if size == 1 else None  # Alone, no port is needed, so none can clash.
         dist.init_process_group(backend, timeout=timeout, world_size=size, rank=rank, store=store)
-        atexit.register(dist.destroy_process_group)
+        # A launcher's ranks cannot meet a second time, so their group lasts as long as the process.
+        (cleanup.callback if size == 1 else atexit.register)(dist.destroy_process_group)
     control_group = heartbeat = None
     if size > 1:
         heartbeat = Heartbeat(_host_group(timeout))
@@ -155,7 +170,6 @@ def _claim_device(settings: Runtime, local_size: int) -> torch.device:
     if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(max(min(cores() // local_size, torch.get_num_threads()), 1))
-        _keep_freed_memory()
         return torch.device("cpu")
     if torch.cuda.device_count() < local_size:
         raise UserError(
@@ -168,15 +182,6 @@ def _claim_device(settings: Runtime, local_size: int) -> torch.device:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
     return device
-
-
-def _keep_freed_memory() -> None:
-    """glibc would return activations to the kernel after each step, and fault them in again in the next."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**29)
-        mallopt(mmap_threshold, 2**25)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from rcal_dist.errors import UserError
+from rcal_dist.layout import MODEL_FILE
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.tensor_file import load_tensors, save_tensors
-
-MODEL_FILE = "model.safetensors"
 
 
 class Head(nn.Linear):
@@ -58,6 +57,7 @@ class Classifier(nn.Module):
             path,
             self.state_dict(),
             backbone=self.encoder.name,
+            timm=self.encoder.timm,
             image_size=self.encoder.image_size,
             crop_fraction=self.crop_fraction,
             classes=self.classes,
@@ -68,6 +68,8 @@ class Classifier(nn.Module):
         weights, about = load_tensors(path)
         if "classes" not in about:
             raise UserError(f"{path} holds no classifier. Give a run's folder, or its model/{MODEL_FILE}.")
-        model = cls(Encoder(about["backbone"], about["image_size"]), about["classes"], about["crop_fraction"])
+        with torch.random.fork_rng([]):
+            encoder = Encoder(about["backbone"], about["image_size"], timm=about.get("timm"))
+            model = cls(encoder, about["classes"], about["crop_fraction"])
         model.load_state_dict(weights)
         return model.eval()

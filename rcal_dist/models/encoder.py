@@ -1,6 +1,7 @@
 """The paper's f: images in, unit-length features out."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -13,16 +14,21 @@ from rcal_dist.models.single_pixel import skip_padding_taps
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
+Arguments = dict[str, Any]  # Of `timm.create_model`.
+
 
 class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, image_size: int, pretrained: bool = False) -> None:
+    def __init__(
+        self, name: str, image_size: int, pretrained: bool = False, timm: Arguments | None = None
+    ) -> None:
+        """`timm`, from an earlier encoder of this name, rebuilds it without its hub or folder."""
         super().__init__()
         self.name, self.image_size = name, image_size
         self.bf16 = False
-        self.backbone = _backbone(name, image_size, pretrained)
+        self.backbone, self.timm = _backbone(name, image_size, pretrained, timm or {})
         skip_padding_taps(self.backbone)
         trained_with = getattr(self.backbone, "pretrained_cfg", {})
         self.register_buffer("mean", torch.tensor(trained_with.get("mean", IMAGENET_MEAN)).view(3, 1, 1))
@@ -61,13 +67,14 @@ class Encoder(nn.Module):
         self.backbone.load_state_dict(weights, strict=False)
 
 
-def _backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
+def _backbone(name: str, image_size: int, pretrained: bool, known: Arguments) -> tuple[nn.Module, Arguments]:
     if name in small.BACKBONES:
         if pretrained:
             raise UserError(f"There are no published weights for {name}. Set model.pretrained=false.")
-        return small.BACKBONES[name]()
+        return small.BACKBONES[name](), {}
 
     import timm
+    from timm.models import _hub
 
     name = name.removeprefix("timm/")
     if ":" not in name and not timm.is_model(name):
@@ -75,8 +82,18 @@ def _backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
             f"Unknown model.name {name}.{suggestion(name, [*small.BACKBONES, *timm.list_models()])}"
         )
     try:
-        fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-        options = {"img_size": image_size} if fixed_size else {}
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+        if known:
+            return timm.create_model(**known), known
+        source, place = timm.models.parse_model_name(name)
+        if source:
+            read = _hub.load_model_config_from_hf if source == "hf-hub" else _hub.load_model_config_from_path
+            about, architecture, options = read(place)
+        else:
+            about, architecture, options = getattr(timm.get_pretrained_cfg(name), "__dict__", {}), name, {}
+        options |= {"num_classes": 0} | ({"img_size": image_size} if about.get("fixed_input_size") else {})
+        return timm.create_model(name, pretrained=pretrained, **options), {
+            "model_name": architecture,
+            **options,
+        }
     except Exception as error:  # timm, the hub client and its HTTP library each have their own types.
         raise UserError(f"Cannot load the model {name}: {error} Offline, use model.weights.") from None

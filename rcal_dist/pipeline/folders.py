@@ -1,101 +1,94 @@
 """A stage's folder through its life. Each move is one rename, so a kill leaves it in one state or the next.
 
-RUN/unfinished/STAGE-FINGERPRINT → RUN/STAGE → RUN/previous/STAGE-FINGERPRINT
+    RUN/unfinished/STAGE-FINGERPRINT → RUN/STAGE → RUN/previous/STAGE-FINGERPRINT
+
+Files that the user has put in RUN/STAGE stay there.
 """
 
-import filecmp
-import json
+import contextlib
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from rcal_dist import atomic
 from rcal_dist.console import say
-from rcal_dist.errors import UserError
-from rcal_dist.models.classifier import MODEL_FILE
-from rcal_dist.training.checkpoint import CHECKPOINT_FILE
-
-FORMAT_VERSION = 1
-RECORD_FILE = "stage.json"
-# Training is costly, and the audit's table may hold the user's corrections.
-KEPT = ("pretrain", "audit", "finetune")
+from rcal_dist.layout import CHECKPOINT_FILE, RECORD_FILE, SCRATCH, UNFINISHED
+from rcal_dist.ownership import ANY_CONTENT, LEDGER_FILE, OwnedFolder, file_digest
+from rcal_dist.pipeline.record import Record
+from rcal_dist.run_folder import REMEDY, RunFolder
+from rcal_dist.stages.stage import Stage
 
 
-class Record(NamedTuple):
-    fingerprint: str
-    inputs: dict[str, Any]
+def owned(folder: Path, stage: Stage) -> OwnedFolder:
+    return OwnedFolder(folder, dict.fromkeys([RECORD_FILE, *stage.writes], ANY_CONTENT))
 
 
-def read_record(folder: Path) -> Record | None:
-    if not (folder / RECORD_FILE).exists():
-        return None
-    record = json.loads((folder / RECORD_FILE).read_bytes())
-    if record["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{folder} is in a newer format. Upgrade rcal to open it.")
-    return Record(record["fingerprint"], record["inputs"])
+def of_stage(parent: Path, stage: Stage) -> list[Path]:
+    """The stage's folders in `unfinished/` or `previous/`, newest first."""
+    found = parent.glob(f"{stage.name}-{'[0-9a-f]' * 16}*")
+    return sorted(filter(Path.is_dir, found), key=lambda folder: -folder.stat().st_mtime_ns)
 
 
-def reconcile(run: Path, stage: str, wanted: Record | None) -> bool:
-    """Move an outdated result aside, bring back a kept one that fits, and say whether the stage is done."""
-    folder = run / stage
-    found = read_record(folder)
-    if found is None and folder.exists():
-        raise UserError(f"{folder} was not written by rcal. Move it, or choose another `out`.")
-    if found and (wanted is None or found.fingerprint != wanted.fingerprint):
-        kept = run / "previous" / f"{stage}-{found.fingerprint}"
-        kept.parent.mkdir(exist_ok=True)
-        shutil.rmtree(kept, ignore_errors=True)
-        folder.rename(kept)
-        why = f"changed: {_differences(found, wanted)}" if wanted else "not part of this run"
-        say(f"{stage}: {why}." + (f" The earlier result is kept in {kept}." if stage in KEPT else ""))
-        if stage not in KEPT:
-            shutil.rmtree(kept)
-    if wanted and stage in KEPT and not folder.exists():
-        kept = run / "previous" / f"{stage}-{wanted.fingerprint}"
-        if kept.exists():
-            kept.rename(folder)
-    if stage == "finetune":
-        _expose_model(run)
-    if folder.exists():
-        _tidy(folder)
-    return folder.exists()
+def holds_work(folder: Path) -> bool:
+    """Whether an unfinished folder has a checkpoint, or lacked only the last rename."""
+    return (folder / CHECKPOINT_FILE).exists() or (folder / LEDGER_FILE).exists()
 
 
-def workspace(run: Path, stage: str, record: Record) -> Path:
-    folder = run / "unfinished" / f"{stage}-{record.fingerprint}"
-    for other in folder.parent.glob(f"{stage}-*"):
-        if other != folder and (other / CHECKPOINT_FILE).exists():
-            say(f"{stage}: {other} holds a checkpoint of other settings. It is kept, but not resumed.")
-        elif other != folder:
-            shutil.rmtree(other)
-    folder.mkdir(parents=True, exist_ok=True)
-    atomic.remove_leftovers(folder)
+def workspace(run: Path, stage: Stage, record: Record, begun: Path | None = None) -> Path:
+    """The folder to work in: the one that was `begun`, or a new one."""
+    for other in of_stage(run / UNFINISHED, stage):
+        if other != begun and stage.trains and holds_work(other):
+            say(f"{stage.name}: {other} holds a checkpoint of other settings. It is kept, but not resumed.")
+        elif other != begun:
+            _tidy(other)
+            _delete(other, stage)
+    folder = begun or run / UNFINISHED / f"{stage.name}-{record.fingerprint}"
+    if not begun:
+        atomic.write_text(folder / RECORD_FILE, record.as_json())
     return folder
 
 
-def publish(run: Path, stage: str, record: Record, folder: Path) -> None:
-    atomic.write_json(folder / RECORD_FILE, {"format_version": FORMAT_VERSION, **record._asdict()})
-    folder.rename(run / stage)
-    reconcile(run, stage, record)
-    if not any(folder.parent.iterdir()):
+def publish(run: Path, stage: Stage, folder: Path) -> None:
+    if not (folder / LEDGER_FILE).exists():
+        written = [name for name in (RECORD_FILE, *stage.writes) if (folder / name).exists()]
+        OwnedFolder(folder).record({name: file_digest(folder / name) for name in written})
+    _tidy(folder)
+    install(run, stage, folder)
+
+
+def install(run: Path, stage: Stage, folder: Path) -> None:
+    """Make a finished folder the stage's current one."""
+    current = run / stage.name
+    OwnedFolder(current).require([entry.name for entry in folder.iterdir()], REMEDY)
+    for foreign in list(current.iterdir()) if current.exists() else []:
+        foreign.rename(folder / foreign.name)
+    folder.rename(current)
+    with contextlib.suppress(OSError):
         folder.parent.rmdir()
 
 
-def _tidy(folder: Path) -> None:
-    shutil.rmtree(folder / "scratch", ignore_errors=True)
-    (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+def retire(run: RunFolder, stage: Stage, record: Record) -> Path | None:
+    """Move the current result away. Returns where it is, unless it was cheap, unedited, and is deleted."""
+    current = run.path / stage.name
+    kept = current.rename(run.place_in_previous(f"{stage.name}-{record.fingerprint}"))
+    ours = {LEDGER_FILE, *owned(kept, stage).digests()}
+    for foreign in [entry for entry in kept.iterdir() if entry.name not in ours]:
+        current.mkdir(exist_ok=True)
+        foreign.rename(current / foreign.name)
+    if not (stage.trains or stage.kept):
+        _delete(kept, stage)
+    return kept if kept.exists() else None
 
 
-def _expose_model(run: Path) -> None:
-    """RUN/model holds the current fine-tuning's result, and never an earlier one."""
-    trained, exposed = run / "finetune" / MODEL_FILE, run / "model" / MODEL_FILE
-    if exposed.exists() and not (trained.exists() and filecmp.cmp(trained, exposed)):
-        exposed.unlink()
-    if trained.exists() and not exposed.exists():
-        with atomic.replacing(exposed) as temporary:
-            shutil.copy2(trained, temporary)
+def _tidy(unfinished: Path) -> None:
+    shutil.rmtree(unfinished / SCRATCH, ignore_errors=True)
+    (unfinished / CHECKPOINT_FILE).unlink(missing_ok=True)
+    atomic.remove_leftovers(unfinished)
 
 
-def _differences(found: Record, wanted: Record) -> str:
-    keys = found.inputs.keys() | wanted.inputs.keys()
-    return ", ".join(sorted(key for key in keys if found.inputs.get(key) != wanted.inputs.get(key)))
+def _delete(folder: Path, stage: Stage) -> None:
+    files = owned(folder, stage)
+    files.remove([RECORD_FILE, *files.digests()])
+    files.ledger.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+        folder.parent.rmdir()

@@ -14,8 +14,10 @@ from rcal_dist.data.classes import class_members, number_classes
 from rcal_dist.data.tables import read_columns
 from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError
+from rcal_dist.layout import AUDIT_TABLES, SUMMARY_FILE
 from rcal_dist.method.audit import MAX_CLASSES, Audit
 from rcal_dist.method.audit.space import blocks
+from rcal_dist.ownership import OwnedFolder
 from rcal_dist.stages import audit_tables as tables
 from rcal_dist.stages.audit import audit
 from rcal_dist.stages.lof import lof_by_class
@@ -33,19 +35,25 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
     texts = columns[label_column]
     if "" in texts:
         raise UserError(f"{labels_file}: row {texts.index('') + 1} of the column {label_column!r} is empty.")
-    if labels_file.resolve() in (
-        (out / name).resolve() for name in (tables.SAMPLES_FILE, tables.CLASSES_FILE)
-    ):
+    folder = OwnedFolder(out)
+    folder.require(AUDIT_TABLES, "Move it, or choose another --out.")
+    if labels_file.resolve() in ((out / name).resolve() for name in AUDIT_TABLES):
         raise UserError(f"The result would replace {labels_file}. Choose another --out.")
     classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
     labels = np.array([numbers[text] for text in texts])
     keys = pa.array(columns.get("key") or columns.get("path") or np.arange(len(labels)))
-    out.mkdir(parents=True, exist_ok=True)
-    with join(Runtime()) as world, tempfile.TemporaryDirectory(prefix=".", dir=out) as own:
-        found, lof = _examine(embeddings, labels, len(classes), Path(world.all_gather_object(own)[0]), world)
-        summary = world.on_main(lambda: tables.write_tables(out, found, lof, keys, labels, classes))
-        world.on_main(lambda: atomic.write_json(out / tables.SUMMARY_FILE, summary))
-    return summary
+    _check(embeddings, labels, len(classes))
+    with join(Runtime()) as world, folder.scratch() as own:
+        scratch = world.all_gather_object(own)[0]
+        found, lof = _examine(embeddings, labels, len(classes), scratch, world)
+
+        def write() -> dict[str, Any]:
+            summary = tables.write_tables(scratch / "tables", found, lof, keys, labels, classes)
+            atomic.write_json(scratch / "tables" / SUMMARY_FILE, summary)
+            folder.take(scratch / "tables")
+            return summary
+
+        return world.on_main(write)
 
 
 def audit_arrays(embeddings: NDArray[Any], given: NDArray[Any]) -> tuple[pa.Table, pa.Table]:
@@ -53,15 +61,14 @@ def audit_arrays(embeddings: NDArray[Any], given: NDArray[Any]) -> tuple[pa.Tabl
     if given.ndim != 1 or pa.array(given, from_pandas=True).null_count:
         raise UserError("Expected one label for each row, and none missing.")
     classes, labels = np.unique(given, return_inverse=True)
+    _check(embeddings, labels, len(classes))
     with tempfile.TemporaryDirectory() as scratch:
         found, lof = _examine(embeddings, labels, len(classes), Path(scratch), alone())
     names, keys = pa.array(classes), pa.array(np.arange(len(labels)))
     return tables.samples_table(found, lof, keys, labels, names), tables.classes_table(found, labels, names)
 
 
-def _examine(
-    embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, scratch: Path, world: World
-) -> tuple[Audit, NDArray[np.float32]]:
+def _check(embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int) -> None:
     if embeddings.ndim != 2 or embeddings.dtype.kind not in "fiu" or not embeddings.size:
         raise UserError(f"Expected embeddings as [N, D] numbers, not {embeddings.dtype} {embeddings.shape}.")
     if len(labels) != len(embeddings):
@@ -71,6 +78,11 @@ def _examine(
             f"The audit takes at most {MAX_CLASSES:,} classes and {MAX_DIM:,} dimensions, "
             f"not {num_classes:,} and {embeddings.shape[1]:,}."
         )
+
+
+def _examine(
+    embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, scratch: Path, world: World
+) -> tuple[Audit, NDArray[np.float32]]:
     mine = blocks(embeddings, world.own_rows(len(labels)))
     first_bad = next((row for index, z in mine for row in index[(z * 0).sum(1).isnan()].tolist()), None)
     if bad := [row for row in world.all_gather_object(first_bad) if row is not None]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rcal_dist.layout import MIXTURES_FILE
 from rcal_dist.report.run_files import RunFiles
 
 SOURCES_SHOWN = 3
@@ -11,13 +12,13 @@ SOURCES_SHOWN = 3
 
 def balance(run: RunFiles) -> dict[str, Any]:
     classes, counts, found = run.train.classes, run.train.class_counts, run.findings
-    blends = run.json("calibrate/calibration.json")
+    mixtures = run.json("calibrate", MIXTURES_FILE)
     corrected = found["joint"].sum(1) if found else None
     right = found["joint"].diagonal() if found else None
 
     def row(label: int) -> dict[str, Any]:
         name = classes[label]
-        sources = sorted(blends.get(name, {}).items(), key=lambda source: -source[1])
+        sources = sorted(mixtures.get(name, {}).items(), key=lambda source: -source[1])
         return {
             "name": name,
             "given": counts[label],
@@ -28,9 +29,9 @@ def balance(run: RunFiles) -> dict[str, Any]:
         }
 
     return {
-        "calibrated": bool(blends),
-        "heads": sum(len(blend) == 1 for blend in blends.values()),
-        "tails": sum(len(blend) > 1 for blend in blends.values()),
+        "calibrated": bool(mixtures),
+        "heads": sum(len(mixture) == 1 for mixture in mixtures.values()),
+        "tails": sum(len(mixture) > 1 for mixture in mixtures.values()),
         "audited": bool(found),
         "imbalance": counts.max() / np.min(counts[counts > 0]),
         "classes": [row(label) for label in run.listed],

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist.layout import SUMMARY_FILE
 from rcal_dist.report.run_files import RunFiles
 from rcal_dist.report.thumbnails import Thumbnails
 
@@ -34,7 +35,7 @@ def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
     pair_of = run.train.labels[wrong].astype(np.int64) * len(classes) + found["rival"][wrong]
     pairs, counts = np.unique(pair_of, return_counts=True)
     return {
-        "summary": run.json("audit/summary.json"),
+        "summary": run.json("audit", SUMMARY_FILE),
         "informative": bool(found["informative"]),
         "wrong": [
             thumbnails.card(i)

@@ -4,16 +4,16 @@ from pathlib import Path
 
 import jinja2
 
-from rcal_dist import atomic
 from rcal_dist.config import Config
-from rcal_dist.config.load import flatten
+from rcal_dist.config.schema import flatten
+from rcal_dist.layout import REPORT_FILE
 from rcal_dist.report.balance import balance
 from rcal_dist.report.data_issues import data_issues
 from rcal_dist.report.quality import quality
 from rcal_dist.report.run_files import RunFiles
 from rcal_dist.report.training import training
+from rcal_dist.run_folder import RunFolder
 
-REPORT_FILE = "report.html"
 LONGEST_TEXT = 200
 
 
@@ -38,8 +38,7 @@ def write_report(config: Config) -> Path:
         balance=balance(run),
         training=training(run),
     )
-    with atomic.replacing(config.out / REPORT_FILE) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="replace")
+    RunFolder(config.out).write_text(REPORT_FILE, page)
     return config.out / REPORT_FILE
 
 

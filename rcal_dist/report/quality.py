@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rcal_dist.layout import SCORES_FILE
 from rcal_dist.report import charts
 from rcal_dist.report.run_files import RunFiles
 
@@ -11,7 +12,7 @@ WEAKEST = 5
 
 
 def quality(run: RunFiles) -> dict[str, Any] | None:
-    if not (scores := run.json("evaluate/metrics.json")) or not run.config.data.test:
+    if not (scores := run.json("evaluate", SCORES_FILE)) or not run.config.data.test:
         return None
     classes = run.train.classes
     per_class = [{"name": name, **scores["per_class"][name]} for name in classes]

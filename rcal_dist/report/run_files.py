@@ -1,13 +1,12 @@
 """What the report reads from a run's folder, as docs/formats.md lays it out."""
 
-import json
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist import layout
 from rcal_dist.config import Config
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.errors import UserError
@@ -22,18 +21,20 @@ class RunFiles:
     def __init__(self, config: Config) -> None:
         self.config, self.train = config, Dataset(config.data.train)
         for stage in "lof", "finetune":
-            record = self.json(f"{stage}/stage.json")
-            if record and record["inputs"]["labels"] != self.train.fingerprint:
+            record = self.json(stage, layout.RECORD_FILE)
+            if record and record["inputs"]["labels"] not in (
+                self.train.labels_digest,
+                self.train.fingerprint,
+            ):
                 raise UserError(f"{self.train.folder} is no longer the dataset that {config.out} was run on.")
 
-    def json(self, name: str) -> dict[str, Any]:
-        path = self.config.out / name
-        return json.loads(path.read_bytes()) if path.exists() else {}
+    def json(self, stage: str, name: str) -> dict[str, Any]:
+        return layout.read_json(self.config.out / stage / name)
 
     @cached_property
     def findings(self) -> dict[str, NDArray[Any]]:
         """Not from samples.csv, which is the user's to edit."""
-        path = self.config.out / "audit" / "findings.safetensors"
+        path = self.config.out / "audit" / layout.FINDINGS_FILE
         return (
             {name: tensor.numpy() for name, tensor in load_tensors(path)[0].items()} if path.exists() else {}
         )
@@ -51,10 +52,9 @@ class RunFiles:
 
     def curves(self, stage: str) -> dict[str, dict[int, float]]:
         """Metric → step → value. Of a step that was repeated after a kill, the last."""
-        run: Path = (stage == "pretrain" and self.config.pretrain.reuse) or self.config.out
-        path = run / stage / "metrics.jsonl"
+        path = self.config.run_holding(stage) / stage / layout.LOG_FILE
         curves: dict[str, dict[int, float]] = {}
-        for record in map(json.loads, path.read_bytes().splitlines() if path.exists() else []):
+        for record, _ in layout.read_records(path) if path.exists() else []:
             for name in record.keys() - {"stage", "step", "time"}:
                 curves.setdefault(name, {})[record["step"]] = record[name]
         return {name: dict(sorted(points.items())) for name, points in curves.items()}

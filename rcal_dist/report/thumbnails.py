@@ -7,7 +7,7 @@ from typing import Any, SupportsInt
 from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.decode import decode
-from rcal_dist.data.transforms.views import open_reader
+from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
 
 SIDE = 192

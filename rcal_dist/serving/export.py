@@ -1,9 +1,10 @@
 """`rcal export`: a run's model as safetensors, for timm, as ONNX and for MLflow."""
 
+import contextlib
 import json
 import logging
+import re
 import shutil
-import tempfile
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -14,8 +15,8 @@ import torch
 from rcal_dist import atomic
 from rcal_dist.data.transforms.central import INTERPOLATION
 from rcal_dist.errors import UserError
-from rcal_dist.models import small
-from rcal_dist.models.classifier import MODEL_FILE
+from rcal_dist.layout import MODEL_FILE
+from rcal_dist.ownership import ANY_CONTENT, OwnedFolder, file_digest
 from rcal_dist.serving import pyfunc
 from rcal_dist.serving.model import Model, model_file
 from rcal_dist.tensor_file import save_tensors
@@ -24,38 +25,61 @@ Format = Literal["safetensors", "timm", "onnx", "mlflow"]
 
 FORMAT_VERSION = 1
 ABOUT_FILE = "model.json"
+PLACES = {"safetensors": MODEL_FILE, "timm": "timm", "onnx": "model.onnx", "mlflow": "mlflow"}
+TITLES = {"safetensors": "safetensors: ", "timm": "timm: local-dir:", "onnx": "ONNX: ", "mlflow": "MLflow: "}
+# What an export held before it had a ledger.
+OF_RELEASE_0_1 = (
+    r"model\.(json|safetensors|onnx)|timm/(config\.json|model\.safetensors)|mlflow/"
+    r"(MLmodel|conda\.yaml|python_env\.yaml|requirements\.txt|data/.*\.safetensors|code/rcal_dist/.*)"
+)
 
 
 def export(run: Path, out: Path | None, formats: Collection[Format]) -> Iterator[str]:
-    """Without `formats`, all that the backbone allows. Yields a line for each as it is written."""
+    """Without `formats`, all that the backbone allows. Yields a line for each. A folder holds one model."""
     source = model_file(run)
     model, out = Model.load(source), out or (run if run.is_dir() else run.parent) / "export"
-    own_backbone = model.encoder.name in small.BACKBONES
-    if own_backbone and "timm" in formats:
+    about = _about(model) | {"digest": file_digest(source)}
+    if not model.encoder.timm and "timm" in formats:
         raise UserError(f"timm has no {model.encoder.name}. Export another format, or train a timm backbone.")
-    if out.exists() and not (out / ABOUT_FILE).exists() and any(out.iterdir()):
-        raise UserError(f"{out} is neither empty nor an earlier export. Choose another --out.")
+    chosen = [
+        name for name in PLACES if name in (formats or PLACES) and (name != "timm" or model.encoder.timm)
+    ]
+    folder, earlier = _open(out)
+    replaced = {ABOUT_FILE, *(PLACES[name] for name in (chosen if earlier == about["digest"] else PLACES))}
+    outdated = [name for name in folder.digests() if name.partition("/")[0] in replaced]
+    folder.require(outdated, "Move it, or choose another --out.")
 
-    atomic.write_json(out / ABOUT_FILE, _about(model))
-    if not formats or "safetensors" in formats:
-        with atomic.replacing(out / MODEL_FILE) as temporary:
-            shutil.copyfile(source, temporary)
-        yield f"safetensors: {out / MODEL_FILE}"
-    if not formats and own_backbone:
+    with folder.scratch() as new:
+        atomic.write_json(new / ABOUT_FILE, about)
+        if "safetensors" in chosen:
+            shutil.copyfile(source, new / MODEL_FILE)
+        if "timm" in chosen:
+            _for_timm(model, new / PLACES["timm"])
+        if "onnx" in chosen:
+            _as_onnx(model, new / PLACES["onnx"])
+        if "mlflow" in chosen:
+            pyfunc.save(source, model, new / PLACES["mlflow"])
+        written = folder.take(new)
+    folder.remove(
+        name for name in outdated if name not in written and (out / name).resolve() != source.resolve()
+    )
+    if not formats and "timm" not in chosen:
         yield f"timm: left out, because timm has no {model.encoder.name}"
-    elif not formats or "timm" in formats:
-        _for_timm(model, out / "timm")
-        yield f"timm: local-dir:{out / 'timm'}"
-    if not formats or "onnx" in formats:
-        _as_onnx(model, out / "model.onnx")
-        yield f"ONNX: {out / 'model.onnx'}"
-    if not formats or "mlflow" in formats:
-        with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-            pyfunc.save(source, model, Path(scratch, "new"))
-            if (out / "mlflow").exists():
-                (out / "mlflow").rename(Path(scratch, "old"))
-            Path(scratch, "new").rename(out / "mlflow")
-        yield f"MLflow: {out / 'mlflow'}"
+    yield from (f"{TITLES[name]}{out / PLACES[name]}" for name in chosen)
+
+
+def _open(out: Path) -> tuple[OwnedFolder, str | None]:
+    """The folder, and the digest of the model that it holds."""
+    folder, about = OwnedFolder(out), {}
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        about = dict(json.loads((out / ABOUT_FILE).read_bytes()))
+    if "digest" not in about and about.keys() >= {"format_version", "backbone", "crop_fraction", "classes"}:
+        names = [path.relative_to(out).as_posix() for path in out.rglob("*") if path.is_file()]
+        folder.inherited = {name: ANY_CONTENT for name in names if re.fullmatch(OF_RELEASE_0_1, name)}
+    if out.exists() and ABOUT_FILE not in folder.digests() and any(out.glob("[!.]*")):
+        raise UserError(f"{out} is neither empty nor an earlier export. Choose another --out.")
+    weights = out / MODEL_FILE
+    return folder, about.get("digest") or (file_digest(weights) if weights.is_file() else None)
 
 
 def _about(model: Model) -> dict[str, Any]:
@@ -80,7 +104,7 @@ def _for_timm(model: Model, folder: Path) -> None:
     config = {
         "architecture": original["architecture"],
         "num_classes": 0,
-        "model_args": {"img_size": size} if original.get("fixed_input_size") else {},
+        "model_args": {k: v for k, v in model.encoder.timm.items() if k not in ("model_name", "num_classes")},
         "pretrained_cfg": {
             **{name: original[name] for name in ("first_conv", "classifier") if name in original},
             **preprocessing,
@@ -106,5 +130,6 @@ def _as_onnx(model: Model, path: Path) -> None:
         )
     assert program
     program.model.metadata_props["rcal"] = json.dumps(_about(model))
-    with atomic.replacing(path) as temporary:
-        temporary.write_bytes(program.model_proto.SerializeToString())
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    path.write_bytes(program.model_proto.SerializeToString())

@@ -13,7 +13,8 @@ from torch import Tensor
 from rcal_dist.data.decode import BadImage, read_image_file
 from rcal_dist.data.transforms.central import as_floats, central_view
 from rcal_dist.errors import UserError
-from rcal_dist.models.classifier import MODEL_FILE, Classifier
+from rcal_dist.layout import CURRENT_MODEL, MODEL_FILE
+from rcal_dist.models.classifier import Classifier
 
 AnyImage = str | os.PathLike[str] | bytes | Image.Image
 PIXELS_A_BATCH = 2**20
@@ -21,7 +22,7 @@ PIXELS_A_BATCH = 2**20
 
 def model_file(path: Path) -> Path:
     """Of a run's folder or an export's, or the file itself."""
-    for candidate in path, path / "model" / MODEL_FILE, path / MODEL_FILE:
+    for candidate in path, path / CURRENT_MODEL, path / MODEL_FILE:
         if candidate.is_file():
             return candidate
     raise UserError(f"{path} {'holds no finished model' if path.exists() else 'does not exist'}.")

@@ -2,23 +2,21 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
-from rcal_dist import atomic
 from rcal_dist.config.schema import Data, Runtime
 from rcal_dist.console import Progress
 from rcal_dist.data.dataset import MANIFEST, Dataset
-from rcal_dist.data.ingest.sources.plain import find_images
-from rcal_dist.data.loading.prefetch import inference_batches, prefetch
-from rcal_dist.data.loading.reader import Reader
+from rcal_dist.data.ingest.listing import find_images
+from rcal_dist.data.loading.prefetch import Batch, inference_batches, prefetch
+from rcal_dist.data.loading.reader import Reader, open_reader
 from rcal_dist.data.tables import write_csv
-from rcal_dist.data.transforms.views import Batch, open_reader
 from rcal_dist.distributed.world import World, join
 from rcal_dist.errors import UserError
+from rcal_dist.ownership import OwnedFolder
 from rcal_dist.serving.model import Model
 
 # An image's name in the table, and where it is: a file, or a sample of a dataset.
@@ -29,12 +27,13 @@ def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[
     """Returns how many rows were written, and how many of them are of unreadable images."""
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise UserError(f"--out must name a .csv file, not {out}.")
+    folder = OwnedFolder(out.parent)
+    folder.require([out.name], "Move it, or choose another --out.")
     model = Model.open(run)
     entries, skipped = _list(sources)
     header = ["path", *model.columns(top_k)]
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with join(Runtime()) as world, tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as own:
-        parts = [Path(world.all_gather_object(own)[0], f"{rank}.csv") for rank in range(world.size)]
+    with join(Runtime()) as world, folder.scratch() as own:
+        pieces = [Path(world.all_gather_object(own)[0], f"{rank}.csv") for rank in range(world.size)]
         failures = 0
 
         def rows() -> Iterator[Sequence[object]]:
@@ -45,9 +44,9 @@ def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[
             if world.rank == world.size - 1:
                 yield from ([key, *[None] * (len(header) - 2), reason] for key, reason in skipped)
 
-        write_csv(parts[world.rank], header, rows())
+        write_csv(pieces[world.rank], header, rows())
         failures = sum(world.all_gather_object(failures))
-        world.on_main(lambda: _join(parts, out))
+        world.on_main(lambda: _join(pieces, folder, out.name))
     return len(entries) + len(skipped), failures + len(skipped)
 
 
@@ -93,10 +92,10 @@ def _own_rows(model: Model, entries: list[Entry], top_k: int, world: World) -> I
             progress.advance(len(rows))
 
 
-def _join(parts: list[Path], out: Path) -> None:
-    with atomic.replacing(out) as temporary, temporary.open("wb") as whole:
-        for part in parts:
-            with part.open("rb") as file:
+def _join(pieces: list[Path], folder: OwnedFolder, name: str) -> None:
+    with folder.writing(name) as temporary, temporary.open("wb") as whole:
+        for piece in pieces:
+            with piece.open("rb") as file:
                 if whole.tell():
                     file.readline()  # The header.
                 shutil.copyfileobj(file, whole)

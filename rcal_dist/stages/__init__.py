@@ -1,1 +1,1 @@
-"""One file a stage. Each has `inputs`, all that its result depends on, and `run`, which fills a folder."""
+"""One file a stage. Each ends with its `STAGE`, from which the plan and the dry run learn all they know."""

@@ -10,22 +10,21 @@ from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.console import say, warn
+from rcal_dist.data.dataset import content_hash
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
-from rcal_dist.errors import Stopped
+from rcal_dist.errors import Stopped, UserError
+from rcal_dist.layout import AUDIT_TABLES, FINDINGS_FILE, SUMMARY_FILE
 from rcal_dist.method import audit as method
 from rcal_dist.stages import audit_tables as tables
+from rcal_dist.stages import lof
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
-from rcal_dist.stages.lof import stored_lof
+from rcal_dist.stages.stage import Cost, Inputs, Stage
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
-FINDINGS_FILE = "findings.safetensors"
-PUBLISHED = (tables.SAMPLES_FILE, tables.CLASSES_FILE, tables.SUMMARY_FILE)
-
-
-def inputs(job: Job) -> dict[str, Any]:
-    return {"seed": job.config.seed, "keys and truth": job.train.manifest["origin"]}
+BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
+STORED_AS = {"alternative_label": "rival", "alternative_probability": "rival_probability"}
 
 
 def run(job: Job, folder: Path) -> None:
@@ -33,11 +32,14 @@ def run(job: Job, folder: Path) -> None:
     found = audit(stored_embeddings(job), train.labels, len(train.classes), job.world, job.config.seed)
 
     def write() -> None:
-        save_tensors(folder / FINDINGS_FILE, vars(found))
+        save_tensors(
+            folder / FINDINGS_FILE,
+            {STORED_AS.get(name, name): tensor for name, tensor in vars(found).items()},
+        )
         keys = train.table(["key"])["key"]
-        summary = tables.write_tables(folder, found, stored_lof(job), keys, train.labels, train.classes)
+        summary = tables.write_tables(folder, found, lof.stored_lof(job), keys, train.labels, train.classes)
         summary |= tables.score_against_truth(found, train.labels, train.column("truth"))
-        atomic.write_json(folder / tables.SUMMARY_FILE, summary)
+        atomic.write_json(folder / SUMMARY_FILE, summary)
         job.metrics.log("audit", 0, summary)
         say(f"audit: {tables.in_words(summary)}")
 
@@ -47,17 +49,49 @@ def run(job: Job, folder: Path) -> None:
 def audit(
     embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, world: World, seed: int = 0
 ) -> method.Audit:
-    def total(tensor: Tensor) -> Tensor:
+    def all_reduce(tensor: Tensor) -> Tensor:
         if world.any(preemption.requested()):
             raise Stopped("the audit will start again")
-        return world.all_reduce_sum(tensor)
+        return world.all_reduce_sum(tensor).to(tensor.device)
 
-    given = torch.from_numpy(labels.astype(np.int64))
-    found = method.audit(embeddings, given, num_classes, world.own_rows(len(labels)), total, seed)
+    given, mine = torch.from_numpy(labels.astype(np.int64)).to(world.device), world.own_rows(len(labels))
+    found = method.audit(embeddings, given, num_classes, mine.to(world.device), all_reduce, seed)
     if not found.informative:
         warn("The embeddings do not predict the labels, so the audit flags nothing. Use a stronger backbone.")
     return found
 
 
 def stored_audit(job: Job) -> method.Audit:
-    return method.Audit(**load_tensors(job.folder("audit") / FINDINGS_FILE)[0])
+    stored = load_tensors(job.folder("audit") / FINDINGS_FILE)[0]
+    return method.Audit(**{name: stored[STORED_AS.get(name, name)] for name in method.Audit.__annotations__})
+
+
+def _inputs(job: Job) -> Inputs:
+    keys = "\n".join(job.train.table(["key"])["key"].to_pylist()).encode()
+    shown = [content_hash(keys), content_hash(job.train.column("truth").data)]
+    return job.config.select("seed") | {"labels": job.train.labels_digest, "keys and truth": shown}
+
+
+def _check(job: Job) -> None:
+    if len(job.train.classes) > method.MAX_CLASSES:
+        raise UserError(
+            f"The audit takes at most {method.MAX_CLASSES:,} classes, not {len(job.train.classes):,}."
+        )
+
+
+STAGE = Stage(
+    name="audit",
+    version=1,
+    wanted=lambda config: config.recipe != "erm",
+    reads=lambda config: ["embed", "lof"],
+    inputs=_inputs,
+    cosmetic=("lof", *lof.SETTINGS, "keys and truth"),
+    writes=(FINDINGS_FILE, *AUDIT_TABLES),
+    artifacts=AUDIT_TABLES,
+    kept=True,
+    check=_check,
+    cost=lambda config, sizes: Cost(
+        BYTES_A_ROW * sizes.images + 40 * len(sizes.class_counts) ** 2, TABLE_BYTES_A_ROW * sizes.images
+    ),
+    run=run,
+)

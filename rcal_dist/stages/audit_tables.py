@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.tables import write_csv
+from rcal_dist.layout import CLASSES_TABLE, SAMPLES_TABLE
 from rcal_dist.method.audit import Audit
 
-SAMPLES_FILE, CLASSES_FILE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
 CONFUSIONS_LISTED = 3
 
 Labels = NDArray[np.integer]
@@ -28,7 +28,7 @@ def samples_table(
             "id": np.arange(len(labels)),
             "key": keys,
             "label": names.take(labels),
-            "suggested_label": names.take(np.where(mislabelled, found.rival.numpy(), labels)),
+            "suggested_label": names.take(np.where(mislabelled, found.alternative_label.numpy(), labels)),
             "issue_score": found.score.numpy(),
             "is_issue": mislabelled | outlier,
             "issue": kinds.take(np.select([mislabelled, outlier, original >= 0], [1, 2, 3], 0)),
@@ -61,8 +61,8 @@ def write_tables(
 ) -> dict[str, Any]:
     """Returns a summary."""
     names = pa.array(classes)
-    _write(folder / SAMPLES_FILE, samples_table(found, lof, keys, labels, names))
-    _write(folder / CLASSES_FILE, classes_table(found, labels, names))
+    _write(folder / SAMPLES_TABLE, samples_table(found, lof, keys, labels, names))
+    _write(folder / CLASSES_TABLE, classes_table(found, labels, names))
     return {
         "num_samples": len(labels),
         "num_mislabelled": int(found.mislabelled.sum()),

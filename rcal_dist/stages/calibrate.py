@@ -2,7 +2,6 @@
 
 import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,28 +9,26 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rcal_dist import atomic
+from rcal_dist.config import Config
 from rcal_dist.config.schema import Calibrate
 from rcal_dist.data.classes import class_members
 from rcal_dist.data.rows import create_rows, open_rows, take_rows, write_rows
 from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.distributed.world import World
+from rcal_dist.layout import FEATURES_FILE, MIXTURES_FILE, SCRATCH, STATISTICS_FILE
 from rcal_dist.method import calibration
 from rcal_dist.method.lof import inliers
 from rcal_dist.method.moments import Moments, factor_of_few
+from rcal_dist.stages import lof
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
-from rcal_dist.stages.lof import stored_lof
+from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
-SAMPLES_FILE, STATISTICS_FILE, BLENDS_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
 USUAL_SAMPLES, MOST_SAMPLES, SMALL_STORE_ROWS = 512, 4096, 2**17
 MOMENT_ROWS = 8192
 FACTORS_HELD = 8
-
-
-def inputs(job: Job) -> dict[str, Any]:
-    return {"seed": job.config.seed, **job.config.calibrate.model_dump(exclude={"neighbors", "exact"})}
 
 
 def run(job: Job, folder: Path) -> None:
@@ -42,19 +39,11 @@ def run(job: Job, folder: Path) -> None:
         trusted = ~(found.mislabelled | found.outlier).numpy()
         kept = members = [ids[trusted[ids]] for ids in members]
     else:
-        scores = stored_lof(job)
+        scores = lof.stored_lof(job)
         kept = [ids[inliers(scores[ids], config.calibrate.outlier_fraction)] for ids in members]
     counts = np.array([len(ids) for ids in members])
-    calibrate(
-        stored_embeddings(job),
-        kept,
-        counts,
-        job.train.classes,
-        config.calibrate,
-        config.seed,
-        folder,
-        job.world,
-    )
+    embeddings = stored_embeddings(job)
+    calibrate(embeddings, kept, counts, job.train.classes, config.calibrate, config.seed, folder, job.world)
 
 
 def calibrate(
@@ -68,7 +57,7 @@ def calibrate(
     world: World,
 ) -> None:
     """`kept` holds each class's ids. A rank has one covariance at a time, and factors wait on disk."""
-    dim, scratch = embeddings.shape[1], folder / "scratch"
+    dim, scratch = embeddings.shape[1], folder / SCRATCH
     for label in WorkQueue("calibrate: fit", [len(ids) for ids in kept], scratch / "fitted", world):
         mean, factor = _fit(embeddings, kept[label], world.device)
         save_tensors(scratch / f"{label}.factor", {"factor": factor.float()})
@@ -78,7 +67,7 @@ def calibrate(
     for label in np.flatnonzero(counts).tolist()[world.rank :: world.size]:
         means[label] = load_tensors(scratch / f"{label}.mean")[0]["mean"]
     means = world.all_reduce_sum(means)
-    blends = calibration.calibrate(
+    mixtures = calibration.calibrate(
         means.numpy(), counts, settings.q, settings.gamma, settings.alpha / dim, settings.weighting
     )
 
@@ -87,24 +76,21 @@ def calibrate(
         return load_tensors(scratch / f"{label}.factor")[0]["factor"].to(world.device)
 
     each = settings.samples_per_class or samples_per_class(len(embeddings), len(classes))
-    world.on_main(lambda: create_rows(folder / SAMPLES_FILE, len(classes) * each, dim))
+    world.on_main(lambda: create_rows(folder / FEATURES_FILE, len(classes) * each, dim))
     centres = means.to(world.device, torch.float32)
     for label in WorkQueue("calibrate: sample", (each * (counts > 0)).tolist(), scratch / "sampled", world):
         generator = torch.Generator(world.device)
         generator.manual_seed(int(np.random.SeedSequence([seed, label]).generate_state(1)[0]))
-        write_rows(
-            folder / SAMPLES_FILE,
-            label * each,
-            calibration.sample(blends[label], centres, factor_of, each, generator),
-        )
+        features = calibration.sample(mixtures[label], centres, factor_of, each, generator)
+        write_rows(folder / FEATURES_FILE, label * each, features)
 
     if world.is_main:
         save_tensors(folder / STATISTICS_FILE, {"means": means, "counts": torch.from_numpy(counts)})
         named = {
-            classes[k]: {classes[c]: share for c, share in blend.weights.items()}
-            for k, blend in blends.items()
+            classes[k]: {classes[c]: weight for c, weight in mixture.weights.items()}
+            for k, mixture in mixtures.items()
         }
-        atomic.write_json(folder / BLENDS_FILE, named)
+        atomic.write_json(folder / MIXTURES_FILE, named)
 
 
 def samples_per_class(num_images: int, num_classes: int) -> int:
@@ -113,9 +99,9 @@ def samples_per_class(num_images: int, num_classes: int) -> int:
     return min(max(num_images // (2 * num_classes), fewest), MOST_SAMPLES)
 
 
-def stored_samples(job: Job) -> NDArray[np.float16]:
+def stored_features(job: Job) -> NDArray[np.float16]:
     """[K · samples a class, D], class after class."""
-    return open_rows(job.folder("calibrate") / SAMPLES_FILE)
+    return open_rows(job.folder("calibrate") / FEATURES_FILE)
 
 
 def _fit(
@@ -129,3 +115,28 @@ def _fit(
     )
     moments = functools.reduce(Moments.merge, (Moments.of(rows.to(device)) for rows in chunks))
     return moments.mean, moments.factor()
+
+
+def _inputs(job: Job) -> Inputs:
+    audited = job.config.uses("audit")
+    ignored = dict.fromkeys(lof.SETTINGS, True) | {"calibrate.outlier_fraction": audited}
+    return job.config.select("seed", "calibrate", unless=ignored) | {"audited": audited}
+
+
+def _cost(config: Config, sizes: Sizes) -> Cost:
+    classes, dim = len(sizes.class_counts), sizes.dim
+    samples = classes * (config.calibrate.samples_per_class or samples_per_class(sizes.images, classes))
+    factors = 4 * dim * int(sizes.class_counts.clip(max=dim).sum())
+    return Cost(memory=32 * dim**2 + 12 * MOMENT_ROWS * dim, disk=2 * samples * dim + factors)
+
+
+STAGE = Stage(
+    name="calibrate",
+    version=1,
+    reads=lambda config: ["embed", "audit" if config.uses("audit") else "lof"],
+    inputs=_inputs,
+    writes=(FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE),
+    artifacts=(MIXTURES_FILE,),
+    cost=_cost,
+    run=run,
+)

@@ -1,7 +1,6 @@
 """Step 2: store z⁰ = f(x) for every training image. Row i of the file belongs to id i."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,39 +10,48 @@ from rcal_dist.data.loading.prefetch import in_batches
 from rcal_dist.data.rows import create_rows, open_rows, write_rows
 from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.errors import UserError
+from rcal_dist.layout import EMBEDDINGS_FILE, SCRATCH
 from rcal_dist.models.encoder import Encoder
+from rcal_dist.stages.backbone import check_encoder, encoder_inputs, pretrained_encoder
+from rcal_dist.stages.inference import batches_of, outputs
 from rcal_dist.stages.job import Job
+from rcal_dist.stages.stage import Cost, Stage, those
 
-EMBEDDINGS_FILE = "embeddings.npy"
-PARTS, SMALLEST_PART, LARGEST_PART = 64, 32, 4096
-
-
-def inputs(job: Job) -> dict[str, Any]:
-    return job.encoder_inputs
+PIECES, SMALLEST_PIECE, LARGEST_PIECE = 64, 32, 4096
 
 
 def run(job: Job, folder: Path) -> None:
-    embed(job, job.place(job.pretrained_encoder()), folder)
+    embed(job, pretrained_encoder(job), folder)
 
 
 def embed(job: Job, encoder: Encoder, folder: Path) -> NDArray[np.float16]:
     path, count = folder / EMBEDDINGS_FILE, len(job.train)
     encoder.eval()
     job.world.on_main(lambda: create_rows(path, count, encoder.dim))
-    # Parts and batches do not depend on the number of ranks, so neither does the result.
-    parts = in_batches(range(count), min(max(count // PARTS, SMALLEST_PART), LARGEST_PART))
-    share = WorkQueue("embed", [len(part) for part in parts], folder / "scratch", job.world)
-    batches = {part: job.batches(parts[part]) for part in share.parts}
-    with job.outputs(encoder, job.reader, [ids for part in share.parts for ids in batches[part]]) as outputs:
-        for part in share:
-            features = torch.cat([next(outputs) for _ in batches[part]])
+    # Pieces and batches do not depend on the number of ranks, so neither does the result.
+    pieces = in_batches(range(count), min(max(count // PIECES, SMALLEST_PIECE), LARGEST_PIECE))
+    queue = WorkQueue("embed", [len(ids) for ids in pieces], folder / SCRATCH, job.world)
+    batches = {piece: batches_of(job, pieces[piece]) for piece in queue.items}
+    with outputs(job, encoder, job.reader, [ids for piece in queue.items for ids in batches[piece]]) as found:
+        for piece in queue:
+            features = torch.cat([next(found) for _ in batches[piece]])
             if not features.isfinite().all():
-                raise UserError(
-                    f"The backbone gives NaN for images among the ids {parts[part]}. Check its weights."
-                )
-            write_rows(path, parts[part][0], features)
+                raise UserError(f"The backbone gives NaN among the ids {pieces[piece]}. Check its weights.")
+            write_rows(path, pieces[piece][0], features)
     return open_rows(path)
 
 
 def stored_embeddings(job: Job) -> NDArray[np.float16]:
     return open_rows(job.folder("embed") / EMBEDDINGS_FILE)
+
+
+STAGE = Stage(
+    name="embed",
+    version=1,
+    reads=lambda config: those(pretrain=config.uses("contrastive")),
+    inputs=lambda job: encoder_inputs(job) | job.config.select("data.crop_fraction"),
+    writes=(EMBEDDINGS_FILE,),
+    check=check_encoder,
+    cost=lambda config, sizes: Cost(memory=sizes.backbone, disk=2 * sizes.images * sizes.dim),
+    run=run,
+)

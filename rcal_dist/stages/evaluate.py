@@ -1,6 +1,5 @@
 """Score the saved model on the test sets, each image once."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,17 @@ import torch
 from numpy.typing import NDArray
 
 from rcal_dist import atomic
-from rcal_dist.console import Progress
+from rcal_dist.console import Progress, warn
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.transforms.views import open_reader
+from rcal_dist.data.ingest.inspect import count_shared
+from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError, some_of
+from rcal_dist.layout import MODEL_FILE, SCORES_FILE
 from rcal_dist.method import metrics
-from rcal_dist.models.classifier import MODEL_FILE, Classifier
+from rcal_dist.models.classifier import Classifier
+from rcal_dist.stages.inference import batches_of, outputs
 from rcal_dist.stages.job import Job
-
-METRICS_FILE = "metrics.json"
-
-
-def inputs(job: Job) -> dict[str, Any]:
-    extra = {name: test.fingerprint for name, test in job.extra_tests.items()}
-    return {"test": job.test and job.test.fingerprint, "extra_tests": extra}
+from rcal_dist.stages.stage import Cost, Inputs, Stage
 
 
 def run(job: Job, folder: Path) -> None:
@@ -43,25 +39,19 @@ def run(job: Job, folder: Path) -> None:
             name: scored("evaluate/" + re.sub(r"[^\w-]", "_", name), test)
             for name, test in job.extra_tests.items()
         }
-    job.world.on_main(lambda: atomic.write_json(folder / METRICS_FILE, result))
-
-
-def stored_scores(job: Job) -> dict[str, Any]:
-    """Empty if nothing was evaluated."""
-    path = job.folder("evaluate") / METRICS_FILE
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    job.world.on_main(lambda: atomic.write_json(folder / SCORES_FILE, result))
 
 
 def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
     world, classes, train_counts = job.world, job.train.classes, job.train.class_counts
     labels = torch.from_numpy(labels_by_name(test, classes))
-    batches = job.batches(range(len(test)))[world.rank :: world.size]
+    batches = batches_of(job, range(len(test)))[world.rank :: world.size]
     tallies = torch.zeros(3, len(classes), dtype=torch.int64, device=world.device)
     with (
-        job.outputs(model, open_reader(test, job.config.data), batches) as outputs,
+        outputs(job, model, open_reader(test, job.config.data), batches) as found,
         Progress("evaluate", sum(map(len, batches)), "img", per_count=world.size) as progress,
     ):
-        for ids, logits in zip(batches, outputs, strict=True):
+        for ids, logits in zip(batches, found, strict=True):
             tallies += metrics.tally(logits, world.upload(labels[list(ids)]))
             progress.advance(len(ids))
     totals = world.all_reduce_sum(tallies).numpy()
@@ -95,3 +85,34 @@ def labels_by_name(test: Dataset, classes: list[str]) -> NDArray[np.int64]:
             "Pack it with --classes TRAINING_DATASET, and with --drop-unlisted to leave them out."
         )
     return np.array([numbers.get(name, -1) for name in test.classes])[test.labels]
+
+
+def _inputs(job: Job) -> Inputs:
+    extra = {name: test.labels_digest for name, test in job.extra_tests.items()}
+    if extra and not job.test:
+        raise UserError("data.extra_tests come beside a first test set. Give one of them as data.test.")
+    if len(extra) < len(job.config.data.extra_tests):
+        raise UserError("data.extra_tests are reported under their folders' names, which must differ.")
+    return {"test": job.test and job.test.labels_digest, "extra_tests": extra}
+
+
+def _check(job: Job) -> None:
+    for test in filter(None, [job.test, *job.extra_tests.values()]):
+        labels_by_name(test, job.train.classes)
+        open_reader(test, job.config.data).check()
+        if shared := count_shared(job.train, test):
+            warn(f"{test.folder}: {shared:,} of the {len(test):,} test images are also in the training set.")
+
+
+STAGE = Stage(
+    name="evaluate",
+    version=1,
+    wanted=lambda config: config.data.test or config.data.extra_tests,
+    reads=lambda config: ["finetune"],
+    inputs=_inputs,
+    writes=(SCORES_FILE,),
+    artifacts=(SCORES_FILE,),
+    check=_check,
+    cost=lambda config, sizes: Cost(memory=sizes.backbone + 4 * len(sizes.class_counts) * sizes.dim, disk=0),
+    run=run,
+)

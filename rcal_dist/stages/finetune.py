@@ -1,86 +1,103 @@
-"""Step 7: train f and h together, on DeepSpeed.
-
-L = CE on mixup images + β‖f(x) − z⁰‖² + CE on sampled features
-"""
+"""Step 7: train the classifier, on DeepSpeed."""
 
 from pathlib import Path
-from typing import Any, get_args
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from rcal_dist.config import Config
-from rcal_dist.config.schema import Part
+from rcal_dist.console import warn
+from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
-from rcal_dist.data.transforms.views import Batch
-from rcal_dist.method import losses
+from rcal_dist.data.transforms.views import check_resident
+from rcal_dist.layout import LOG_FILE, MODEL_FILE, SCRATCH
 from rcal_dist.method.prototypes import prototype_classifier
-from rcal_dist.models.classifier import MODEL_FILE, Classifier
+from rcal_dist.models.classifier import Classifier
+from rcal_dist.stages.audit import stored_audit
+from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
+from rcal_dist.stages.calibrate import stored_features
 from rcal_dist.stages.embed import embed, stored_embeddings
-from rcal_dist.stages.finetune_batches import Batches, Targets
+from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
-from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, read_user_config
-from rcal_dist.training.engine import Engine, Metrics
+from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage, those
+from rcal_dist.tasks.finetune import Finetune, Targets
+from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, check_user_config, read_user_config
+from rcal_dist.training.engine import Engine
+from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
 from rcal_dist.training.optimizer import ParamGroup, filter_length, make_optimizer, schedule
 
 USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
 STABLE_SGD_BATCH = 64
+PSEUDO_LABEL_THRESHOLD = 0.9
 RULED_OUT = -1e4
 
 
-def inputs(job: Job) -> dict[str, Any]:
-    config = job.config
-    return {
-        "labels": job.train.fingerprint,
-        "seed": config.seed,
-        "gradient_clipping": read_user_config(config.finetune).get("gradient_clipping", 0),
-        "parts": [part for part in get_args(Part) if config.uses(part)],
-        **job.encoder_inputs,
-        **config.data.model_dump(include={"flip", "resident"}),
-        # How a step is spread over devices may change in mid-training.
-        **config.finetune.model_dump(exclude={"accumulation", "zero_stage", "deepspeed_config"}),
-    }
-
-
 def run(job: Job, folder: Path) -> None:
-    config = job.config
-    model = job.place(Classifier(job.pretrained_encoder(), job.train.classes, config.data.crop_fraction))
-    if config.finetune.freeze_backbone:
-        model.head.standardise(take_rows(stored_embeddings(job), job.some_ids()))
+    config, world, frozen = job.config, job.world, job.config.finetune.freeze_backbone
+    model = Classifier(pretrained_encoder(job), job.train.classes, config.data.crop_fraction).to(world.device)
+    if frozen:
+        model.head.standardise(take_rows(stored_embeddings(job), sample_ids(job)))
     elif not config.starts_from_scratch:
-        model.head.standardise(job.features_of(model.encoder, job.some_ids()))
-    train(training(job, model), folder, config, job.world, job.metrics)
+        model.head.standardise(sample_features(job, model.encoder))
+    train(training(job, model), folder, config, job.metrics)
     if config.uses("prototypes"):
-        _add_prototypes(job, model, folder)
+        # From where the features are now: training has moved them away from z⁰ and its Gaussians.
+        embeddings = stored_embeddings(job) if frozen else embed(job, model.encoder, folder / SCRATCH)
+        (labels, trust), mine = (column[:, 0] for column in targets(job)), world.own_rows(len(job.train))
+        added = prototype_classifier(
+            embeddings, labels, trust, len(model.classes), mine, world.all_reduce_sum
+        )
+        model.head.add(*(tensor.to(world.device) for tensor in added))
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
-    job.world.on_main(lambda: model.save(folder / MODEL_FILE))
+    world.on_main(lambda: model.save(folder / MODEL_FILE))
 
 
 def training(job: Job, model: Classifier) -> Training:
     config, settings = job.config, job.config.finetune
-    batches = Batches(job)
-    task = Objective(config, model, batches).to(job.world.device)
-    optimizer, decay = config.finetune_optimizer, settings.head_weight_decay
-    decay = _head_prior_precision(config) / len(job.train) if decay is None else decay
-    # On a small batch, SGD diverges at the usual rates.
-    damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
-    parts = [ParamGroup(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)]
-    if not settings.freeze_backbone:
-        rate = settings.backbone_lr or damping * _usual_backbone_lr(config, model.encoder)
-        parts.insert(0, ParamGroup(model.encoder, rate, settings.weight_decay))
-        if config.runtime.compile:
-            model.encoder.compile()
+    embeddings = stored_embeddings(job) if "embed" in _reads(config) else None
+    sampled = stored_features(job) if config.uses("calibration") else None
+    task = Finetune(model, targets(job), settings, config.parts_used, embeddings, sampled).to(
+        job.world.device
+    )
+    if config.runtime.compile and not settings.freeze_backbone:
+        model.encoder.compile()
+    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed)
+    loader = Loader(task, job.reader, sampler, config.data, job.world, settings.accumulation)
+    groups = _param_groups(config, model, len(job.train))
 
     def make_engine() -> Engine:
-        return DeepSpeedEngine(task, make_optimizer(optimizer, *parts), job.world, settings)
+        return DeepSpeedEngine(task, make_optimizer(config.finetune_optimizer, *groups), job.world, settings)
 
-    per_epoch = batches.order.steps_per_epoch
-    steps = settings.epochs * per_epoch
-    rate_shares = schedule(steps, [epoch * per_epoch for epoch in settings.milestones])
-    return Training("finetune", task, make_engine, batches.load, steps, settings.batch_size, rate_shares)
+    steps, *milestones = (n * sampler.steps_per_epoch for n in (settings.epochs, *settings.milestones))
+    return Training("finetune", loader, make_engine, steps, schedule(steps, milestones))
+
+
+def targets(job: Job) -> Targets:
+    """The audit's trust in each label. What a label loses may go to a pseudo-label."""
+    labels = torch.from_numpy(job.train.labels).long()
+    alternative, trust, pseudo = labels, torch.ones(len(labels)), torch.zeros(len(labels))
+    if job.config.uses("audit"):
+        found = stored_audit(job)
+        alternative, trust = found.alternative_label, found.weight
+        if job.config.uses("pseudo_labels"):
+            pseudo = (1 - trust) * (
+                found.mislabelled & (found.alternative_probability > PSEUDO_LABEL_THRESHOLD)
+            )
+    return Targets(torch.stack([labels, alternative], 1), torch.stack([trust, pseudo], 1))
+
+
+def _param_groups(config: Config, model: Classifier, num_images: int) -> list[ParamGroup]:
+    settings, optimizer, decay = config.finetune, config.finetune_optimizer, config.finetune.head_weight_decay
+    decay = _head_prior_precision(config) / num_images if decay is None else decay
+    # On a small batch, SGD diverges at the usual rates.
+    damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
+    head = ParamGroup(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)
+    if settings.freeze_backbone:
+        return [head]
+    rate = settings.backbone_lr or damping * _usual_backbone_lr(config, model.encoder)
+    return [ParamGroup(model.encoder, rate, settings.weight_decay), head]
 
 
 def _head_prior_precision(config: Config) -> float:
@@ -103,47 +120,78 @@ def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
     return 0.1 if config.starts_from_scratch else 0.05
 
 
-class Objective(nn.Module):
-    log_prior: Tensor
-
-    def __init__(self, config: Config, model: Classifier, batches: Batches) -> None:
-        super().__init__()
-        self.views = batches.views
-        self.head, self.encoder = model.head, model.encoder if self.views else None
-        self.beta = config.finetune.beta * config.uses("beta_term")
-        self.sampled_weight = config.finetune.sampled_weight * float(batches.sampling.sum())
-        log_prior = losses.log_prior(batches.targets.counts) * config.uses("balanced_loss")
-        self.register_buffer("log_prior", log_prior, persistent=False)
-
-    def forward(self, batch: Batch, step: int) -> Metrics:
-        def mixed(rows: Tensor) -> Tensor:
-            return losses.mixup(rows, batch["share"]) if "share" in batch else rows
-
-        if self.encoder and self.views:
-            features = self.encoder(mixed(self.views.finish(self.views.select(batch))))
-        else:
-            features = mixed(batch["stored"])
-        logits = self.head(features) + self.log_prior
-        targets = torch.zeros_like(logits).scatter_add_(1, batch["classes"], batch["mass"])
-        loss = F.cross_entropy(logits, mixed(targets))
-        metrics = {"cross_entropy": loss}
-        if self.encoder and "stored" in batch:
-            metrics["drift"] = losses.drift(features, mixed(batch["stored"]))
-            loss = loss + self.beta * metrics["drift"]
-        if "sampled" in batch:
-            metrics["sampled_cross_entropy"] = F.cross_entropy(
-                self.head(batch["sampled"]), batch["sampled_labels"]
-            )
-            loss = loss + self.sampled_weight * metrics["sampled_cross_entropy"]
-        return metrics | {"loss": loss}
-
-
-def _add_prototypes(job: Job, model: Classifier, folder: Path) -> None:
-    """From where the features are now: training has moved them away from z⁰ and its Gaussians."""
-    frozen, world, targets = job.config.finetune.freeze_backbone, job.world, Targets(job)
-    embeddings = stored_embeddings(job) if frozen else embed(job, model.encoder, folder / "scratch")
-    labels, trust, mine = targets.classes[:, 0], targets.mass[:, 0], world.own_rows(len(job.train))
-    matrix, bias = prototype_classifier(
-        embeddings, labels, trust, len(model.classes), mine, world.all_reduce_sum
+def _reads(config: Config) -> list[str]:
+    return those(
+        pretrain=config.uses("contrastive"),
+        embed=config.finetune.freeze_backbone or config.uses("beta_term"),
+        audit=config.uses("audit"),
+        calibrate=config.uses("calibration"),
     )
-    model.head.add(matrix.to(world.device), bias.to(world.device))
+
+
+def _inputs(job: Job) -> Inputs:
+    config = job.config
+    of_backbone = (
+        "finetune.backbone_lr",
+        "finetune.weight_decay",
+        "finetune.crop",
+        "data.flip",
+        "data.resident",
+    )
+    ignored = {
+        # How a step is spread over devices may change in mid-training.
+        **dict.fromkeys(["finetune.accumulation", "finetune.zero_stage", "finetune.deepspeed_config"], True),
+        **dict.fromkeys(of_backbone, config.finetune.freeze_backbone),
+        "finetune.beta": not config.uses("beta_term"),
+        "finetune.mixup_alpha": not config.uses("mixup"),
+        "finetune.sampled_weight": not config.uses("calibration"),
+    }
+    return {
+        **encoder_inputs(job),
+        **config.select(
+            "seed", "data.flip", "data.resident", "data.crop_fraction", "finetune", unless=ignored
+        ),
+        "labels": job.train.labels_digest,
+        "parts": config.parts_used,
+        "gradient_clipping": read_user_config(config.finetune).get("gradient_clipping", 0),
+    }
+
+
+def _check(job: Job) -> None:
+    config, settings = job.config, job.config.finetune
+    check_batch_size("finetune", settings.batch_size, len(job.train), job.world.size, settings.accumulation)
+    check_user_config(settings, job.world.device)
+    initial_encoder(job)
+    if not settings.freeze_backbone:
+        check_resident(len(job.train), config.data)
+        job.reader.check()
+    elif config.starts_from_scratch:
+        warn("The backbone is frozen at random weights. Set model.pretrained=true or model.weights.")
+
+
+def _cost(config: Config, sizes: Sizes) -> Cost:
+    settings, moves = config.finetune, not config.finetune.freeze_backbone
+    trained = 4 * len(sizes.class_counts) * sizes.dim + moves * sizes.backbone
+    state = (3 if config.finetune_optimizer == "sgd" else 4) * trained  # Weights, gradients and moments.
+    return Cost(
+        memory=state
+        + moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation),
+        disk=2 * state + moves * config.uses("prototypes") * 2 * sizes.images * sizes.dim,
+        steps=settings.epochs * (sizes.images // settings.batch_size),
+        sent=trained,
+    )
+
+
+STAGE = Stage(
+    name="finetune",
+    version=1,
+    wanted=lambda config: True,
+    reads=_reads,
+    inputs=_inputs,
+    writes=(MODEL_FILE, LOG_FILE),
+    artifacts=(MODEL_FILE,),
+    trains=True,
+    check=_check,
+    cost=_cost,
+    run=run,
+)

@@ -12,26 +12,21 @@ from rcal_dist.data.classes import class_members
 from rcal_dist.data.rows import take_rows
 from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.distributed.world import World
+from rcal_dist.layout import LOF_FILE, SCRATCH
 from rcal_dist.method.lof import local_outlier_factor
 from rcal_dist.method.neighbors import has_gpu_search
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
+from rcal_dist.stages.stage import Cost, Stage
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
-LOF_FILE = "lof.safetensors"
-
-
-def inputs(job: Job) -> dict[str, Any]:
-    return {
-        "labels": job.train.fingerprint,
-        **job.config.calibrate.model_dump(include={"neighbors", "exact"}),
-    }
+SETTINGS = "calibrate.neighbors", "calibrate.exact"
 
 
 def run(job: Job, folder: Path) -> None:
     settings, members = job.config.calibrate, class_members(job.train.labels, len(job.train.classes))
     scores = lof_by_class(
-        stored_embeddings(job), members, folder / "scratch", job.world, settings.neighbors, settings.exact
+        stored_embeddings(job), members, folder / SCRATCH, job.world, settings.neighbors, settings.exact
     )
     job.world.on_main(lambda: save_tensors(folder / LOF_FILE, {"lof": torch.from_numpy(scores)}))
 
@@ -61,3 +56,16 @@ def lof_by_class(
 
 def stored_lof(job: Job) -> NDArray[np.float32]:
     return load_tensors(job.folder("lof") / LOF_FILE)[0]["lof"].numpy()
+
+
+STAGE = Stage(
+    name="lof",
+    version=1,
+    reads=lambda config: ["embed"],
+    inputs=lambda job: job.config.select(*SETTINGS) | {"labels": job.train.labels_digest},
+    writes=(LOF_FILE,),
+    cost=lambda config, sizes: Cost(
+        memory=12 * sizes.dim * int(sizes.class_counts.max()), disk=4 * sizes.images
+    ),
+    run=run,
+)

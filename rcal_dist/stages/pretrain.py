@@ -1,117 +1,99 @@
-"""Step 1: MoCo v2, without labels."""
+"""Step 1: pretrain the backbone with MoCo."""
 
-import copy
-import math
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
 
+from rcal_dist.config import Config
 from rcal_dist.console import warn
-from rcal_dist.data.loading.sampler import Sampler
-from rcal_dist.data.transforms.views import Batch, TrainingViews
-from rcal_dist.method import moco, probe
+from rcal_dist.data.loading.sampler import Sampler, check_batch_size
+from rcal_dist.data.transforms.views import check_resident
+from rcal_dist.errors import UserError
+from rcal_dist.layout import BACKBONE_FILE, LOG_FILE
+from rcal_dist.method import probe
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.stages.job import BACKBONE_FILE, Job
+from rcal_dist.stages.backbone import check_encoder, encoder_inputs, initial_encoder
+from rcal_dist.stages.inference import sample_features, sample_ids
+from rcal_dist.stages.job import Job
+from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage
+from rcal_dist.tasks.moco import PROJECTION_DIM, MoCo, projection_head
 from rcal_dist.tensor_file import save_tensors
-from rcal_dist.training.engine import Engine, Metrics
+from rcal_dist.training.engine import Engine
+from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
 from rcal_dist.training.optimizer import ParamGroup, make_optimizer, schedule
 
 
-def inputs(job: Job) -> dict[str, Any]:
-    data = job.config.data.model_dump(include={"flip", "resident"}) | {"seed": job.config.seed}
-    return job.encoder_inputs | data | job.config.pretrain.model_dump(exclude={"reuse"})
-
-
 def run(job: Job, folder: Path) -> None:
-    encoder = job.initial_encoder()
-    train(training(job, encoder), folder, job.config, job.world, job.metrics)
+    encoder = initial_encoder(job)
+    train(training(job, encoder), folder, job.config, job.metrics)
     weights = encoder.backbone.state_dict()
     job.world.on_main(lambda: save_tensors(folder / BACKBONE_FILE, weights, backbone=encoder.name))
 
 
 def training(job: Job, encoder: Encoder) -> Training:
     config, settings, world = job.config, job.config.pretrain, job.world
-    order = Sampler(job.train.column("shard"), settings.batch_size, config.seed)
-    steps = settings.epochs * order.steps_per_epoch
-    views = TrainingViews(
-        job.reader,
-        config.data,
-        config.seed,
-        world.device,
-        "resized",
-        settings.min_crop_area,
-        contrastive=True,
-    )
-    task = job.place(MoCo(job, encoder, views, steps))
+    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed)
+    steps = settings.epochs * sampler.steps_per_epoch
+    task = MoCo(encoder, encoder.dim, settings, len(job.train), steps, world).to(world.device)
     if config.runtime.compile:
         task.query.compile()
         task.key.compile()
-
-    def load(step: int) -> Batch:
-        ids = order.ids(step, world.rank, world.size)
-        return views.load(ids, order.epoch(step)) | {"ids": torch.from_numpy(ids)}
+    loader = Loader(task, job.reader, sampler, config.data, world)
+    group = ParamGroup(task.query, settings.lr * settings.batch_size / 256, settings.weight_decay)
 
     def make_engine() -> Engine:
-        rate = settings.lr * settings.batch_size / 256
-        return Engine(task, make_optimizer("sgd", ParamGroup(task.query, rate, settings.weight_decay)), world)
+        return Engine(task, make_optimizer("sgd", group), world)
 
-    return Training(
-        "pretrain",
-        task,
-        make_engine,
-        load,
-        steps,
-        settings.batch_size,
-        schedule(steps),
-        lambda: _probe(job, encoder),
-    )
-
-
-class MoCo(nn.Module):
-    def __init__(self, job: Job, encoder: Encoder, views: TrainingViews, steps: int) -> None:
-        super().__init__()
-        settings = job.config.pretrain
-        self.world, self.views, self.seed = job.world, views, job.config.seed
-        self.temperature = settings.temperature
-        self.momentum = moco.momentum_for(steps) if settings.key_momentum is None else settings.key_momentum
-        self.groups = math.ceil(settings.bn_groups / job.world.size)
-        self.query = nn.Sequential(encoder, moco.projection_head(encoder.dim))
-        self.key = copy.deepcopy(self.query).requires_grad_(False)
-        self.queue = moco.KeyQueue(min(settings.queue_size, len(job.train)))
-
-    def forward(self, batch: Batch, step: int) -> Metrics:
-        world, ids = self.world, batch["ids"]
-        with torch.no_grad():
-            moco.momentum_update(self.key, self.query, self.momentum)
-            # Shuffled BatchNorm: a key that shared its query's statistics could be recognised by them.
-            shuffle = torch.from_numpy(
-                np.random.default_rng([self.seed, step]).permutation(len(ids) * world.size)
-            )
-            view = {name: world.permute(rows, shuffle) for name, rows in self.views.select(batch, 1).items()}
-            all_keys = world.all_gather(self._encode(self.key, view))[world.upload(shuffle.argsort())]
-        queries = self._encode(self.query, self.views.select(batch, 0))
-        loss = moco.info_nce(
-            queries, all_keys.chunk(world.size)[world.rank], ids, self.queue, self.temperature
-        )
-        self.queue.push(all_keys, world.all_gather(ids))
-        return {"loss": loss}
-
-    def _encode(self, network: nn.Module, view: Batch) -> Tensor:
-        groups = self.views.finish(view).tensor_split(self.groups)
-        return F.normalize(torch.cat([network(group) for group in groups]), dim=1)
+    return Training("pretrain", loader, make_engine, steps, schedule(steps), lambda: _probe(job, encoder))
 
 
 def _probe(job: Job, encoder: Encoder) -> dict[str, float]:
     """On a fixed subset of the training set and its labels as given. Nothing is chosen by it."""
-    ids = job.some_ids()
-    features = job.features_of(encoder, ids)
+    features = sample_features(job, encoder)
     spread = probe.spread(features)
     if spread < probe.COLLAPSED_SPREAD:
         warn(f"The encoder has collapsed: all images get nearly the same feature (spread {spread:.3f}).")
-    labels = torch.from_numpy(job.train.labels[ids]).long()
+    labels = torch.from_numpy(job.train.labels[sample_ids(job)]).long()
     return {"knn_top1": probe.knn_agreement(features, labels), "feature_spread": spread}
+
+
+def _inputs(job: Job) -> Inputs:
+    # Resident images are cut to their central squares first.
+    ignored = {"pretrain.reuse": True, "data.crop_fraction": not job.config.data.resident}
+    read = "seed", "data.flip", "data.resident", "data.crop_fraction", "pretrain"
+    return encoder_inputs(job) | job.config.select(*read, unless=ignored)
+
+
+def _check(job: Job) -> None:
+    settings, ranks = job.config.pretrain, job.world.size
+    check_batch_size("pretrain", settings.batch_size, len(job.train), ranks)
+    if settings.batch_size < 2 * max(settings.bn_groups, ranks):
+        raise UserError("pretrain.batch_size must give each rank and each BatchNorm group two images.")
+    check_resident(len(job.train), job.config.data)
+    check_encoder(job)
+
+
+def _cost(config: Config, sizes: Sizes) -> Cost:
+    batch, queue = config.pretrain.batch_size, min(config.pretrain.queue_size, sizes.images)
+    query = sizes.backbone + sum(weights.nbytes for weights in projection_head(sizes.dim).parameters())
+    return Cost(
+        memory=4 * query + (sizes.activations + 12 * queue) * batch // sizes.ranks,
+        disk=2 * (3 * query + 4 * queue * PROJECTION_DIM),
+        steps=config.pretrain.epochs * (sizes.images // batch),
+        sent=query + batch * (3 * config.data.image_size**2 // sizes.ranks + 4 * PROJECTION_DIM),
+    )
+
+
+STAGE = Stage(
+    name="pretrain",
+    version=1,
+    wanted=lambda config: config.uses("contrastive"),
+    reads=lambda config: [],
+    inputs=_inputs,
+    writes=(BACKBONE_FILE, LOG_FILE),
+    trains=True,
+    check=_check,
+    cost=_cost,
+    run=run,
+)

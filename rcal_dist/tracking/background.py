@@ -1,4 +1,4 @@
-"""Start and dismiss the courier. MLflow lives in that other process, where it cannot hold training up."""
+"""Run `mlflow_sync` beside a job. In a process of its own, MLflow cannot hold training up."""
 
 import importlib.util
 import os
@@ -10,20 +10,23 @@ from pathlib import Path
 
 from rcal_dist.config import Config
 from rcal_dist.console import say, warn
+from rcal_dist.layout import SYNC_LOG_FILE
+from rcal_dist.redaction import redact
 
-# Only a store that answers can take this long: the courier gives up at its first failure.
+# Only a store that answers can take this long: the sync gives up at its first failure.
 LAST_DELIVERY_SECONDS = 60
-LOG_FILE = "tracking/mlflow_sync.log"
 
 
 def store_uri(config: Config) -> str:
     default = f"sqlite:///{config.out.parent / 'mlflow.db'}"
-    return config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+    stated, ambient = config.tracking.uri, os.environ.get("MLFLOW_TRACKING_URI")
+    # A run's settings lack the password, which the environment can supply.
+    return ambient if ambient and stated in (None, redact(ambient)) else stated or default
 
 
 @contextmanager
 def tracked(config: Config) -> Iterator[None]:
-    """Deliver the run's journal during the block, and once more after it."""
+    """Deliver the run's log during the block, and once more after it."""
     if not config.tracking.enabled:
         yield
         return
@@ -31,16 +34,16 @@ def tracked(config: Config) -> Iterator[None]:
         warn("MLflow is not installed, so the run is recorded only in its folder.")
         yield
         return
-    courier = _start(config.out, store_uri(config), config.tracking.experiment)
+    sync = _start(config.out, store_uri(config), config.tracking.experiment)
     try:
         yield
     finally:
         try:
-            courier.communicate(b"finish\n", LAST_DELIVERY_SECONDS)
+            sync.communicate(b"finish\n", LAST_DELIVERY_SECONDS)
         except subprocess.TimeoutExpired:
-            courier.kill()
-        if courier.wait():
-            warn(f"MLflow has not received everything (see {config.out / LOG_FILE}).")
+            sync.kill()
+        if sync.wait():
+            warn(f"MLflow has not received everything (see {config.out / SYNC_LOG_FILE}).")
             say(
                 f"Nothing is lost: `rcal sync {config.out}` or the next run in that folder delivers the rest."
             )
@@ -48,6 +51,8 @@ def tracked(config: Config) -> Iterator[None]:
 
 def _start(folder: Path, uri: str, experiment: str) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-m", "rcal_dist.tracking.mlflow_sync", str(folder), experiment]
-    with (folder / LOG_FILE).open("w") as log:
+    with (folder / SYNC_LOG_FILE).open("w") as log:
         environment = os.environ | {"MLFLOW_TRACKING_URI": uri}  # A password stays off the command line.
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment)
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=subprocess.DEVNULL, env=environment
+        )

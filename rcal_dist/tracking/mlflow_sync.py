@@ -1,4 +1,4 @@
-"""Carry a run's journal to one MLflow run, from where the last delivery ended."""
+"""Carry a run's log to one MLflow run, from where the last delivery ended."""
 
 import itertools
 import json
@@ -11,7 +11,8 @@ from typing import Any
 
 from rcal_dist import atomic
 from rcal_dist.distributed import preemption
-from rcal_dist.tracking.metrics_log import EVENTS_FILE, METRICS_FILE, read_records
+from rcal_dist.layout import CONFIG_FILE, EVENTS_FILE, LOG_FILE, read_records
+from rcal_dist.redaction import redact
 
 SECONDS_BETWEEN_DELIVERIES = 5
 # MLflow's limits for one request and one value.
@@ -59,8 +60,13 @@ def deliver(folder: Path, uri: str, experiment: str) -> None:
 class _Delivery:
     def __init__(self, client: Any, folder: Path, uri: str, experiment: str) -> None:
         self.client, self.folder = client, folder
-        # Each store gets the whole journal.
-        self.path = folder / "tracking" / f"{uuid.uuid5(uuid.NAMESPACE_URL, f'{uri} {experiment}')}.json"
+        # Each store gets the whole log.
+        self.path, of_release_0_1 = (
+            folder / "tracking" / f"{uuid.uuid5(uuid.NAMESPACE_URL, f'{store} {experiment}')}.json"
+            for store in (redact(uri), uri)
+        )
+        if of_release_0_1.exists():
+            of_release_0_1.rename(self.path)
         if not self.path.exists():
             atomic.write_json(
                 self.path, {"token": uuid.uuid4().hex, "run_id": None, "metrics": 0, "events": 0}
@@ -77,7 +83,7 @@ class _Delivery:
     def send_metrics(self) -> None:
         from mlflow.entities import Metric
 
-        records = iter(read_records(self.folder / METRICS_FILE, self.state["metrics"]))
+        records = iter(read_records(self.folder / LOG_FILE, self.state["metrics"]))
         while some := list(itertools.islice(records, MOST_METRICS // 20)):
             metrics = [
                 Metric(f"{record['stage']}/{name}", value, int(1000 * record["time"]), record["step"])
@@ -90,7 +96,11 @@ class _Delivery:
 
     def send_event(self, event: dict[str, Any]) -> None:
         if "settings" in event:
-            self._send_settings(event["settings"], event["attempt"])
+            settings = {key: redact(v) if isinstance(v, str) else v for key, v in event["settings"].items()}
+            self._send_settings(settings, event["attempt"])
+        elif event.get("artifact") == CONFIG_FILE:  # It may be the user's own, with a password.
+            text = (self.folder / CONFIG_FILE).read_text(encoding="utf-8")
+            self.client.log_text(self.run_id, redact(text), CONFIG_FILE)
         elif "artifact" in event:
             if (file := self.folder / event["artifact"]).exists():
                 self.client.log_artifact(self.run_id, str(file), event["artifact"].rpartition("/")[0] or None)
@@ -153,8 +163,8 @@ def main(folder: Path, experiment: str) -> int:
     while True:
         try:
             deliver(folder, os.environ["MLFLOW_TRACKING_URI"], experiment)
-        except Exception as error:  # Whatever is wrong with the store, the journal keeps.
-            print(f"{type(error).__name__}: {error}", flush=True)
+        except Exception as error:  # Whatever is wrong with the store, the log keeps.
+            print(redact(f"{type(error).__name__}: {error}"), flush=True)
             if job_has_ended(0):
                 return 1
         else:

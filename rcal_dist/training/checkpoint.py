@@ -5,17 +5,17 @@ The step is the whole data position and random state: order, augmentation and dr
 
 from pathlib import Path
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
 from rcal_dist.tensor_file import load_tensors, save_tensors
 from rcal_dist.training.engine import Engine
+from rcal_dist.training.task import Task
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
 
-
-def save(path: Path, task: nn.Module, engine: Engine, step: int, world: World) -> None:
+def save(path: Path, task: Task, engine: Engine, step: int, world: World) -> None:
     """All ranks call it. The previous checkpoint stays until the new one is whole, and finite."""
     tensors = {f"task.{name}": tensor for name, tensor in task.state_dict().items()}
     tensors |= {f"optimizer.{name}": tensor for name, tensor in engine.optimizer_state().items()}
@@ -23,10 +23,14 @@ def save(path: Path, task: nn.Module, engine: Engine, step: int, world: World) -
     world.on_main(lambda: save_tensors(path, tensors, step=step))
 
 
-def restore(path: Path, task: nn.Module) -> tuple[int, dict[str, Tensor]]:
+def restore(path: Path, task: Task) -> tuple[int, dict[str, Tensor]]:
     """Load the task's state, before an engine partitions it. Returns the step and the optimizer's state."""
     tensors, about = load_tensors(path)
-    task.load_state_dict(_under("task.", tensors))
+    # Format 1 lacks the buffers that never changed then, and was saved before the key encoder's update.
+    task.load_state_dict(_under("task.", tensors), strict=about["format_version"] > 1)
+    if about["format_version"] == 1:
+        with torch.no_grad():
+            task.after_step()
     return about["step"], _under("optimizer.", tensors)
 
 

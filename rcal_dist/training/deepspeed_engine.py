@@ -15,7 +15,8 @@ from rcal_dist.config.schema import Finetune
 from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
-from rcal_dist.training.engine import Engine, Metrics
+from rcal_dist.training.engine import Engine
+from rcal_dist.training.task import Metrics, Task
 
 BUCKET_ELEMENTS = 25_000_000
 
@@ -35,7 +36,7 @@ class DeepSpeedEngine(Engine):
     wrapped: Any
 
     def __init__(
-        self, task: nn.Module, optimizer: torch.optim.Optimizer, world: World, settings: Finetune
+        self, task: Task, optimizer: torch.optim.Optimizer, world: World, settings: Finetune
     ) -> None:
         self.deepspeed = import_deepspeed(world.device)
         self.config, self.passes = deepspeed_config(settings), settings.accumulation
@@ -44,6 +45,10 @@ class DeepSpeedEngine(Engine):
 
     def close(self) -> None:
         self.wrapped.destroy()
+        if (
+            torch.distributed.get_world_size() == 1
+        ):  # That group ends with the job, and DeepSpeed would remember it.
+            self.deepspeed.comm.comm.cdb = self.deepspeed.utils.groups._WORLD_GROUP = None
 
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:
         os.environ.setdefault("LOCAL_RANK", "0")
@@ -52,11 +57,11 @@ class DeepSpeedEngine(Engine):
         engine.enable_backward_allreduce = world.size > 1 or self.partitioned
         return engine
 
-    def _update(self, batch: Batch | None, step: int) -> Metrics:
+    def _update(self, batch: Batch | None) -> Metrics:
         totals: Metrics = {}
         for index in range(self.passes):
-            part = batch and {name: rows.chunk(self.passes)[index] for name, rows in batch.items()}
-            metrics = self.wrapped(part, step)
+            rows = batch and {name: tensor.chunk(self.passes)[index] for name, tensor in batch.items()}
+            metrics = self.wrapped(rows)
             totals = {
                 name: value.detach() / self.passes + totals.get(name, 0) for name, value in metrics.items()
             }

@@ -9,15 +9,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.distributed.world import World
-
-Metrics = dict[str, Tensor]
+from rcal_dist.training.task import Metrics, Task
 
 
 class Engine:
-    """`task(batch, step)` returns scalar metrics, of which `loss` is minimised."""
-
-    def __init__(self, task: nn.Module, optimizer: torch.optim.Optimizer, world: World) -> None:
-        self.optimizer = optimizer
+    def __init__(self, task: Task, optimizer: torch.optim.Optimizer, world: World) -> None:
+        self.task, self.optimizer = task, optimizer
         self.parameters = {name: p for name, p in task.named_parameters() if p.requires_grad}
         self.moments = (
             ("momentum_buffer",) if isinstance(optimizer, torch.optim.SGD) else ("exp_avg", "exp_avg_sq")
@@ -26,13 +23,19 @@ class Engine:
         # A step that changes nothing settles DDP's buckets and links ZeRO's state to the parameters. A
         # resumed job then adds its gradients up in the same order as one that never stopped.
         self._zero_optimizer_state()
-        self.step(None, 0, 0)
+        self.set_lr(0)
+        self._update(None)
         self._zero_optimizer_state()
 
-    def step(self, batch: Batch | None, step: int, share_of_peak_lr: float) -> Metrics:
+    def set_lr(self, fraction_of_peak: float) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * share_of_peak_lr
-        return self._update(batch, step)
+            group["lr"].fill_(group["peak_lr"] * fraction_of_peak)
+
+    def step(self, batch: Batch) -> Metrics:
+        metrics = self._update(batch)
+        with torch.no_grad():
+            self.task.after_step()
+        return metrics
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """Whole tensors by parameter name, whatever the number of ranks. All ranks must call it."""
@@ -56,7 +59,7 @@ class Engine:
                 state = self.optimizer.state[held]
                 for key in self.moments:
                     state.setdefault(key, torch.empty_like(held)).zero_()
-                state["step"] = torch.tensor(0.0)
+                state.setdefault("step", held.new_empty(())).zero_()
 
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:
         if world.size == 1:
@@ -67,8 +70,8 @@ class Engine:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return DistributedDataParallel(task, broadcast_buffers=False, gradient_as_bucket_view=True)
 
-    def _update(self, batch: Batch | None, step: int) -> Metrics:
-        metrics: Metrics = self.wrapped(batch, step)
+    def _update(self, batch: Batch | None) -> Metrics:
+        metrics: Metrics = self.wrapped(batch)
         metrics["loss"].backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
@@ -84,11 +87,11 @@ class Engine:
 class _ZeroGradWarmup(nn.Module):
     """Gives every parameter a zero gradient when there is no batch."""
 
-    def __init__(self, task: nn.Module) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
         self.task = task
 
-    def forward(self, batch: Batch | None, step: int) -> Metrics:
+    def forward(self, batch: Batch | None) -> Metrics:
         if batch is None:
             return {"loss": 0 * torch.stack([p.sum() for p in self.parameters() if p.requires_grad]).sum()}
-        return self.task(batch, step)
+        return self.task.loss(batch)

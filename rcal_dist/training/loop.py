@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 
 from rcal_dist.config import Config
 from rcal_dist.console import Progress, say
@@ -16,10 +15,13 @@ from rcal_dist.data.loading.prefetch import Batch, prefetch
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped
+from rcal_dist.layout import CHECKPOINT_FILE
 from rcal_dist.tracking.metrics_log import MetricsLog
 from rcal_dist.training import checkpoint
-from rcal_dist.training.engine import Engine, Metrics
+from rcal_dist.training.engine import Engine
+from rcal_dist.training.loader import Loader
 from rcal_dist.training.optimizer import Schedule
+from rcal_dist.training.task import Metrics
 
 PROBES_PER_STAGE = 10
 
@@ -27,26 +29,25 @@ PROBES_PER_STAGE = 10
 @dataclass(frozen=True)
 class Training:
     name: str
-    task: nn.Module
+    loader: Loader
     make_engine: Callable[[], Engine]
-    load: Callable[[int], Batch]  # Step → this rank's slice of the batch, on the host.
     steps: int
-    batch_size: int
     schedule: Schedule
     probe: Callable[[], dict[str, float]] | None = None
 
 
-def train(training: Training, folder: Path, config: Config, world: World, journal: MetricsLog) -> None:
+def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> None:
     """Go on from the folder's checkpoint, if it has one. Afterwards every rank holds the same task."""
-    task, steps, path = training.task.train(), training.steps, folder / checkpoint.CHECKPOINT_FILE
+    loader, steps, path = training.loader, training.steps, folder / CHECKPOINT_FILE
+    task, world, batch_size = loader.task.train(), loader.world, loader.sampler.batch_size
     start, optimizer_state = checkpoint.restore(path, task) if world.on_main(path.exists) else (0, {})
-    journal = journal.copying_to(folder)
+    log = log.copying_to(folder)
     if start:
         say(f"{training.name}: resuming at step {start:,}")
     with (
         closing(training.make_engine()) as engine,
-        prefetch(training.load, range(start, steps), world, config.data.workers) as batches,
-        Progress(training.name, steps, "img", start, training.batch_size) as progress,
+        prefetch(loader.load, range(start, steps), world, config.data.workers) as batches,
+        Progress(training.name, steps, "img", start, batch_size) as progress,
     ):
         if start:
             engine.load_optimizer_state(optimizer_state, start)
@@ -56,17 +57,18 @@ def train(training: Training, folder: Path, config: Config, world: World, journa
         for step in range(start, steps):
             batch = window.wait_for(lambda: next(batches))
             _seed_dropout(config.seed, step, world)
-            window.add(engine.step(batch, step, training.schedule(step)))
+            engine.set_lr(training.schedule(step))
+            window.add(engine.step(loader.finish(batch, step)))
             world.all_reduce_mean(statistics)
             done = step + 1
 
             if done % config.tracking.every_steps == 0 or done == steps:
-                metrics = window.close(training.batch_size, done, world)
-                journal.log(training.name, done, metrics | {"lr": engine.optimizer.param_groups[0]["lr"]})
+                metrics = window.close(batch_size, done, world)
+                log.log(training.name, done, metrics | {"lr": engine.optimizer.param_groups[0]["lr"].item()})
                 progress.note = f"data wait {metrics['data_wait']:.0%}, loss {metrics['loss']:.3f}"
                 window = _Window()
             if training.probe and (done % -(-steps // PROBES_PER_STAGE) == 0 or done == steps):
-                journal.log(training.name, done, training.probe())
+                log.log(training.name, done, training.probe())
                 task.train()
             stopping = world.any(preemption.requested())
             if stopping or done % config.checkpoint.every_steps == 0 or done == steps:

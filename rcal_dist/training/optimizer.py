@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import nn
 
-WARM_UP_SHARE = 0.03
+WARM_UP_FRACTION = 0.03
 
 Schedule = Callable[[int], float]
 
@@ -22,8 +22,8 @@ class ParamGroup(NamedTuple):
 def filter_length(module: nn.Module) -> float:
     """The median length of a BatchNorm network's filters, and at least 1.
 
-    BatchNorm cancels a filter's length, so a step turns a long one more slowly. Those of resnet18.a1_in1k
-    have length 8, and hardly move at the usual rate.
+    Under BatchNorm only a filter's direction matters, and a step of a given size changes a long filter's
+    direction less. Those of resnet18.a1_in1k have length 8, and hardly move at the usual rate.
     """
     kernels = [p for p in module.parameters() if p.ndim == 4]
     if not kernels or not any(isinstance(inner, nn.BatchNorm2d) for inner in module.modules()):
@@ -31,24 +31,27 @@ def filter_length(module: nn.Module) -> float:
     return max(statistics.median(kernel.flatten(1).norm(dim=1).mean().item() for kernel in kernels), 1)
 
 
-def make_optimizer(kind: Literal["sgd", "adam"], *parts: ParamGroup) -> torch.optim.Optimizer:
-    """Biases and normalisation weights do not decay."""
+def make_optimizer(kind: Literal["sgd", "adam"], *modules: ParamGroup) -> torch.optim.Optimizer:
+    """Biases and normalisation weights do not decay. Rates are tensors on the device."""
+    first = next(modules[0].module.parameters())
     groups = [
-        {"params": parameters, "lr": rate, "peak_lr": rate, "weight_decay": decay if decays else 0}
-        for module, rate, decay in parts
+        {"params": parameters, "lr": first.new_tensor(rate), "peak_lr": rate, "weight_decay": decay * decays}
+        for module, rate, decay in modules
         for decays in (True, False)
         if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
     ]
-    return torch.optim.SGD(groups, momentum=0.9, fused=True) if kind == "sgd" else torch.optim.AdamW(groups)
+    if kind == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, fused=True)
+    return torch.optim.AdamW(groups, fused=True, capturable=first.is_cuda)
 
 
 def schedule(steps: int, milestones: Sequence[int] = ()) -> Schedule:
-    """Step → share of the peak rate: a short warm-up, then a cosine, or tenfold falls at the given steps."""
+    """Step → fraction of the peak rate: a warm-up, then a cosine, or tenfold falls at the milestones."""
 
-    def share(step: int) -> float:
-        warm = min((step + 1) / max(WARM_UP_SHARE * steps, 1), 1)
+    def fraction(step: int) -> float:
+        warm = min((step + 1) / max(WARM_UP_FRACTION * steps, 1), 1)
         if milestones:
             return warm * 0.1 ** sum(step >= milestone for milestone in milestones)
         return warm * (1 + math.cos(math.pi * step / steps)) / 2
 
-    return share
+    return fraction

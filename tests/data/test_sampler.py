@@ -11,14 +11,12 @@ def uneven_shards(count, scale, seed):
     return np.repeat(np.arange(count, dtype=np.int32), sizes)
 
 
-@given(st.integers(1, 256), st.integers(1, 3), st.integers(1, 60), st.integers(0, 99))
-def test_any_number_of_ranks_sees_the_same_global_batches(ranks, share, shards, seed):
-    shard_of, batch = np.append(uneven_shards(shards, 100, seed), [shards] * 768), ranks * share
-    alone, together = Sampler(shard_of, batch, seed), Sampler(shard_of, batch, seed)
-    for step in 2 * alone.steps_per_epoch + 1, 0, alone.steps_per_epoch - 1:
-        slices = [together.ids(step, rank, ranks) for rank in range(ranks)]
-        assert {len(ids) for ids in slices} == {share}
-        assert np.concatenate(slices).tolist() == alone.ids(step).tolist()
+@given(st.integers(1, 256), st.integers(1, 60), st.integers(0, 99))
+def test_a_batch_depends_on_its_step_alone(batch, shards, seed):
+    shard_of = np.append(uneven_shards(shards, 100, seed), [shards] * 256)
+    used = Sampler(shard_of, batch, seed)
+    for step in 2 * used.steps_per_epoch + 1, 0, used.steps_per_epoch - 1:
+        assert used.ids(step).tolist() == Sampler(shard_of, batch, seed).ids(step).tolist()
 
 
 @given(st.integers(1, 256), st.integers(1, 60), st.integers(0, 99))
@@ -50,7 +48,10 @@ def test_a_cluster_fetches_little_more_than_the_dataset(nodes, ranks_a_node, sca
 def test_a_source_sorted_by_class_is_mixed_on_every_rank():
     labels = np.repeat(np.arange(10, dtype=np.int32), 50_000)
     order = Sampler(labels, 256, 0)
-    assert min(len(set(labels[order.ids(step, rank, 8)])) for step in range(50) for rank in range(8)) >= 6
+    assert (
+        min(len(set(labels[order.ids(step).reshape(8, -1)[rank]])) for step in range(50) for rank in range(8))
+        >= 6
+    )
 
 
 def test_draws_are_uniform_and_belong_to_the_id():

@@ -5,8 +5,9 @@ import pytest
 import torchvision
 
 from rcal_dist.data.decode import decode
+from rcal_dist.data.ingest import sources
 from tests.support import layouts
-from tests.support.commands import refused, succeeds
+from tests.support.commands import ROOT, refused, succeeds
 from tests.support.datasets import contents, summary
 from tests.support.images import write_file
 
@@ -62,3 +63,15 @@ def test_cifar_files_are_never_unpickled(tmp_path):
     write_file(root / "cifar-100-python/train", pickle.dumps(Touches()))
     assert "not a whole CIFAR file" in refused("pack", root, tmp_path / "set")
     assert not (tmp_path / "touched").exists()
+
+
+def test_the_manuals_source_is_one_file(tmp_path, monkeypatch):
+    page = (ROOT / "docs/extending.md").read_text()
+    code = next(block for block in page.split("```python") if "def recognises" in block).split("```")[0]
+    monkeypatch.setattr(
+        sources, "__path__", [*sources.__path__, str(write_file(tmp_path / "npz.py", code).parent)]
+    )
+    np.savez(tmp_path / "digits.npz", images=np.zeros((3, 8, 8), np.uint8), labels=[7, 7, 9])
+    succeeds("pack", tmp_path / "digits.npz", tmp_path / "set")
+    assert sorted(label for _, label, _ in contents(tmp_path / "set")) == ["7", "7", "9"]
+    assert "--split does not apply" in refused("pack", tmp_path / "digits.npz", tmp_path / "b", "--split=val")

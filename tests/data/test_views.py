@@ -9,9 +9,10 @@ from torchvision.transforms import v2
 
 from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.transforms import colour, crops
 from rcal_dist.data.transforms.central import central_view
-from rcal_dist.data.transforms.views import TrainingViews, open_reader
+from rcal_dist.data.transforms.views import View, ViewMaker
 from tests.support.commands import succeeds
 from tests.support.images import picture, write_file
 
@@ -76,8 +77,7 @@ def test_resident_views_equal_those_from_shards(tmp_path, crop):
     results = []
     for resident in False, True:
         data = Data(train=tmp_path / "set", image_size=32, resident=resident)
-        views = TrainingViews(
-            open_reader(Dataset(data.train), data), data, 0, torch.device("cpu"), crop, 0.2, True
-        )
-        results.append(views.finish(views.select(views.load(np.arange(16), epoch=3), 1)))
+        reader = open_reader(Dataset(data.train), data)
+        views = ViewMaker(reader, {"view": View(crop, 0.2, "bilinear", True)}, data, 0, torch.device("cpu"))
+        results.append(views.finish(views.load(np.arange(16), epoch=3))["view"])
     torch.testing.assert_close(*results, atol=4 / 255, rtol=0)

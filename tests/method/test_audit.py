@@ -6,8 +6,11 @@ from sklearn.metrics import roc_auc_score
 
 import rcal_dist
 from rcal_dist.data.ingest.derive import add_noise
-from rcal_dist.method.audit import space
-from rcal_dist.method.audit.evidence import Classifiers
+from rcal_dist.distributed.world import alone
+from rcal_dist.method.audit import evidence, space
+from rcal_dist.method.audit.evidence import Fit, Rows, prototype, ridge
+from rcal_dist.method.audit.noise import NoiseModel, joint_counts
+from rcal_dist.stages.audit import audit
 
 COUNTS = [800, 400, 200, 100, 50, 25]
 
@@ -86,13 +89,11 @@ def test_evidence_equals_refitting_without_the_row():
         torch.from_numpy(labels),
         torch.from_numpy(embeddings).float(),
     )
-    length, leverage = fitted.measure(z)
-    x, targets = fitted.centre(z) / length[:, None], torch.eye(3)[y]
-    cosine, ridge = Classifiers(fitted, targets.T @ x, targets.sum(0), 60).evidence(
-        x, y, torch.ones(60), leverage
-    )
+    units, targets = fitted.unit(z), torch.eye(3)[y]
+    fit = Fit(fitted, 60, targets.T @ units, targets.sum(0), None, None)
+    rows = Rows(torch.arange(60), units, y, torch.ones(60), fitted.measure(z)[1])
+    cosine, outputs = prototype.Term(fit)(rows), ridge.Term(fit)(rows)
 
-    units = x @ fitted.whiten
     design = np.column_stack([units, np.ones(60)])
     for row in range(0, 60, 7):
         others = np.arange(60) != row
@@ -101,6 +102,47 @@ def test_evidence_equals_refitting_without_the_row():
             .fit(design[others], targets[others])
             .predict(design[[row]])
         )
-        np.testing.assert_allclose(ridge[row], expected[0], atol=1e-4)
+        np.testing.assert_allclose(outputs[row], expected[0], atol=1e-4)
         prototypes = torch.nn.functional.normalize(targets[others].T @ units[others])
         np.testing.assert_allclose(cosine[row], prototypes @ units[row], atol=1e-3)
+
+
+def test_posteriors_and_counts_follow_bayes_rule():
+    random = np.random.default_rng(0)
+    terms, labels = random.normal(size=(2, 50, 3)), random.integers(3, size=50)
+    counts, transitions = np.array([30.0, 15, 5]), np.array([[0.6, 0.3, 0.1], [0, 0.9, 0.1], [0.4, 0.1, 0.5]])
+    model = NoiseModel(torch.tensor(counts).float(), torch.tensor([2.0, 0.5]), torch.ones(2))
+    model.transition_matrix = torch.tensor(transitions).float()
+    p, q = model.posterior(torch.tensor(terms).float(), torch.tensor(labels))
+
+    joint = np.zeros((3, 3))
+    for row, given in enumerate(labels):
+        odds = [counts[k] * np.exp(2 * terms[0, row, k] + 0.5 * terms[1, row, k]) for k in range(3)]
+        odds = np.array([odds[true] * transitions[true, given] for true in range(3)])
+        np.testing.assert_allclose(q[row], odds / odds.sum(), atol=1e-5)
+        joint[:, given] += odds / odds.sum()
+    np.testing.assert_allclose(joint_counts(p, q, torch.tensor(labels))[0], joint, atol=1e-4)
+
+
+def test_the_estimated_noise_is_the_noise_that_was_drawn():
+    """Lopsided, so that a transposed matrix fails. The classes overlap, so that the estimate matters."""
+    transitions, random = np.array([[0.6, 0.4, 0], [0, 0.9, 0.1], [0.25, 0, 0.75]]), np.random.default_rng(0)
+    embeddings, truth = clusters([6000, 4000, 2000], dim=12)
+    labels = np.array([random.choice(3, p=transitions[true]) for true in truth])
+    drawn = np.array([np.bincount(labels[truth == true], minlength=3) for true in range(3)])
+    np.testing.assert_allclose(audit(embeddings, labels, 3, alone()).joint, drawn, atol=0.015 * len(labels))
+
+
+def test_a_new_evidence_term_is_one_file(tmp_path, monkeypatch):
+    embeddings, truth = clusters([300, 300], dim=2, seed=3)
+    labels = np.where(np.arange(600) < 90, 1 - truth, truth)
+    before = roc_auc_score(labels != truth, rcal_dist.audit(embeddings, labels).issue_score)
+    (tmp_path / "oracle.py").write_text(f"""
+import torch
+class Term:
+    FACTOR, PRIOR = 1.0, 5.0
+    def __init__(self, fit): self.logits = torch.eye(2)[{truth.tolist()}]
+    def __call__(self, rows): return self.logits[rows.ids]
+""")
+    monkeypatch.setattr(evidence, "__path__", [*evidence.__path__, str(tmp_path)])
+    assert before < 0.999 < roc_auc_score(labels != truth, rcal_dist.audit(embeddings, labels).issue_score)

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 
 from rcal_dist.distributed import work_queue
 from rcal_dist.stages import calibrate, embed
-from rcal_dist.training import engine
+from rcal_dist.tasks.moco import MoCo
+from rcal_dist.training import loader
 from tests import kill_at_random
 from tests.support.commands import Ranks, command_line, refused, succeeds, wait_until
 from tests.support.runs import assert_close_weights, logged, model_bytes
@@ -20,13 +21,13 @@ STOPPED = 75
 
 def with_fault(fault, rank, stage, step, *arguments):
     """Run the command, and on one rank make something happen just before one step."""
-    take_step = engine.Engine.step
+    finish = loader.Loader.finish
 
-    def faulty(self, batch, number, share):
-        here = "pretrain" if type(self) is engine.Engine else "finetune"
+    def faulty(self, batch, number):
+        here = "pretrain" if isinstance(self.task, MoCo) else "finetune"
         if (int(os.environ["RANK"]), here, number) == (rank, stage, step):
             if fault == "NaN":
-                next(iter(self.parameters.values())).data.fill_(float("nan"))
+                next(self.task.parameters()).data.fill_(float("nan"))
             elif fault == "full disk":
                 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
                 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -34,9 +35,9 @@ def with_fault(fault, rank, stage, step, *arguments):
                 os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
             else:
                 os.kill(os.getpid(), fault)
-        return take_step(self, batch, number, share)
+        return finish(self, batch, number)
 
-    engine.Engine.step = faulty
+    loader.Loader.finish = faulty
     command_line(*arguments)
 
 

@@ -13,6 +13,7 @@ from rcal_dist.data.transforms.central import as_floats, central_view
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.stages import finetune
+from rcal_dist.stages.backbone import initial_encoder
 from rcal_dist.training.loop import train
 from tests.support.commands import BIN, ERM, Ranks, command_line, free_port, succeeds
 from tests.support.datasets import contents
@@ -50,8 +51,8 @@ def test_embeddings_statistics_and_metrics_are_one_ranks(finished_run, tiny, tmp
 
 def buffers_agree(folder, *settings):
     with job_for(*settings) as job:
-        model = Classifier(job.initial_encoder(), job.train.classes, 1)
-        train(finetune.training(job, model), folder, job.config, job.world, job.metrics)
+        model = Classifier(initial_encoder(job), job.train.classes, 1)
+        train(finetune.training(job, model), folder, job.config, job.metrics)
         for tensor in model.state_dict().values():
             assert torch.equal(*job.world.all_gather(tensor[None]))
 

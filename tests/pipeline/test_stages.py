@@ -97,7 +97,7 @@ def test_a_finished_run_is_scored_on_more_test_sets(run, datasets):
 
 def test_an_outdated_audit_is_kept_with_its_edits(run):
     write_file(run / "audit/samples.csv", "an afternoon's corrections")
-    succeeds("embed", run, "calibrate.neighbors=5")
+    succeeds("embed", run, "seed=5")
     assert next(run.glob("previous/audit-*/samples.csv")).read_text() == "an afternoon's corrections"
 
 

@@ -40,6 +40,7 @@ def test_the_command_on_any_ranks_equals_the_function(files, tmp_path):
     for folder in tmp_path / "one", tmp_path / "three":
         rows = table(folder)
         assert sorted(path.name for path in folder.iterdir()) == [
+            ".rcal-files",
             "classes.csv",
             "samples.csv",
             "summary.json",

@@ -44,7 +44,7 @@ def test_outputs_keep_their_columns_and_keys(released):
     assert starts_with(read_rows(Path("new.csv"))[0], Path("predictions.csv"))
     for table in "audit/samples.csv", "audit/classes.csv":
         assert starts_with(read_rows(Path("new", table))[0], Path(table))
-    frame = rcal_dist.audit(np.load("new/embed/embeddings.npy"), np.arange(64) % 2)
+    frame = rcal_dist.audit(np.load("new/embed/embeddings.npy"), np.arange(64) % 3)
     assert starts_with(frame.columns, Path("audit/samples.csv"))
     assert starts_with(frame.attrs["classes"][0], Path("audit/classes.csv"))
 

@@ -4,38 +4,14 @@ import math
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages import finetune
-from tests.support.commands import ERM, Ranks, refused, succeeds
+from rcal_dist.stages.backbone import pretrained_encoder
+from tests.support.commands import ERM, Ranks, command_line, refused, succeeds
 from tests.support.images import write_file
-from tests.support.jobs import job_for
+from tests.support.jobs import batch_of, job_for
 from tests.support.runs import assert_close_weights, logged, scores
-
-
-def plain_loss(model, images, batch, sampled_weight):
-    """The paper's objective, written out."""
-    share = batch["share"][:, None]
-
-    def mix(rows):
-        flat = rows.flatten(1)
-        return (share * flat + (1 - share) * flat.view(-1, 2, flat.shape[1]).flip(1).flatten(0, 1)).view(
-            rows.shape
-        )
-
-    features = model.encoder(mix(images))
-    real = (
-        -(mix(F.one_hot(batch["classes"][:, 0], 4).float()) * model.head(features).log_softmax(1))
-        .sum(1)
-        .mean()
-    )
-    anchor = ((features - F.normalize(mix(batch["stored"]))) ** 2).sum(1).mean()
-    return (
-        real
-        + 0.3 * anchor
-        + sampled_weight * F.cross_entropy(model.head(batch["sampled"]), batch["sampled_labels"])
-    )
 
 
 def deepspeed_equals_plain_torch(*settings):
@@ -52,23 +28,26 @@ def deepspeed_equals_plain_torch(*settings):
             job.config = job.config.model_copy(
                 update={"finetune": job.config.finetune.model_copy(update={"zero_stage": zero_stage})}
             )
-            model = Classifier(job.pretrained_encoder(), job.train.classes, 1).train()
-            plain = copy.deepcopy(model)
-            optimizer = torch.optim.SGD(plain.parameters(), 0.01, momentum=0.9)
+            model = Classifier(pretrained_encoder(job), job.train.classes, 1).train()
             training = finetune.training(job, model)
-            engine, views = training.make_engine(), training.task.views
+            plain = copy.deepcopy(training.loader.task)
+            optimizer = torch.optim.SGD(plain.parameters(), 0.01, momentum=0.9)
+            engine = training.make_engine()
+            engine.set_lr(1)
             assert engine.wrapped.zero_optimization_stage() == zero_stage
             batches_without_tail = 0
             for step in range(4):
-                batch = training.load(step)
-                batches_without_tail += job.train.classes.index("grey") not in batch["classes"]
-                engine.step(batch, step, 1)
-                plain_loss(plain, views.finish(views.select(batch)), batch, (4 * 66 - 101) / 101).backward()
+                batch = batch_of(training, step)
+                batches_without_tail += job.train.classes.index("grey") not in job.train.labels[batch["ids"]]
+                engine.step(batch)
+                plain.loss(batch)["loss"].backward()
                 job.world.all_reduce_mean([p.grad for p in plain.parameters()])
                 optimizer.step()
                 optimizer.zero_grad()
             assert job.world.any(batches_without_tail > 0)
-            torch.testing.assert_close(list(model.parameters()), list(plain.parameters()), atol=2e-4, rtol=0)
+            torch.testing.assert_close(
+                list(engine.task.parameters()), list(plain.parameters()), atol=2e-4, rtol=0
+            )
             everyones = job.world.all_gather(
                 torch.cat([p.detach().flatten() for p in model.parameters()])[None]
             )
@@ -94,6 +73,24 @@ def test_accumulation_keeps_the_update(tiny, tmp_path, zero_stage):
     split = "finetune.accumulation=3", f"finetune.zero_stage={zero_stage}"
     succeeds("finetune", *settings, *split, f"out={tmp_path / 'split'}")
     assert_close_weights(tmp_path / "whole", tmp_path / "split", 1e-4)
+
+
+def test_mixup_pairs_the_same_images_when_a_ranks_slice_is_odd(tiny, tmp_path):
+    settings = (
+        *tiny,
+        "pretrain.epochs=0",
+        "model.name=test_vit",
+        "finetune.epochs=1",
+        "finetune.batch_size=12",
+    )
+    succeeds("finetune", *settings, "finetune.backbone_lr=1e-3", f"out={tmp_path / 'one'}")
+    Ranks(
+        4, command_line, "finetune", *settings, "finetune.backbone_lr=1e-3", f"out={tmp_path / 'four'}"
+    ).succeed()
+    assert logged(tmp_path / "four", "finetune") == pytest.approx(
+        logged(tmp_path / "one", "finetune"), abs=1e-3
+    )
+    assert_close_weights(tmp_path / "one", tmp_path / "four", 1e-4)
 
 
 def test_a_users_deepspeed_file_is_merged(tiny, tmp_path):

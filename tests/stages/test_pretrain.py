@@ -4,23 +4,23 @@ from safetensors.torch import save_file
 
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.stages import pretrain
+from rcal_dist.stages.backbone import initial_encoder
 from tests.support.commands import Ranks, command_line, succeeds
-from tests.support.jobs import job_for
+from tests.support.jobs import batch_of, job_for
 from tests.support.runs import logged
 
 
 def test_keys_use_other_batchnorm_groups_than_their_queries(tiny):
     with job_for(*tiny) as job:
-        training = pretrain.training(job, job.initial_encoder())
-        task, groups = training.task.train(), {"query": [], "key": []}
+        training = pretrain.training(job, initial_encoder(job))
+        task, groups = training.loader.task.train(), {"query": [], "key": []}
         for name, seen in groups.items():
             getattr(task, name).register_forward_pre_hook(
                 lambda _, x, seen=seen: seen.append(x[0].sum((1, 2, 3)))
             )
-        twice_the_same_view = {
-            name: x if name == "ids" else x[:, [0, 0]] for name, x in training.load(0).items()
-        }
-        task(twice_the_same_view, 0)
+        batch = training.loader.load(0)
+        twice_the_same_view = batch | {f"key.{name}": batch[f"query.{name}"] for name in ("pixels", "colour")}
+        task.loss(training.loader.finish(twice_the_same_view, 0))
     queries, keys = ([set(group.tolist()) for group in seen] for seen in groups.values())
     assert set.union(*queries) == set.union(*keys)
     assert len(keys) == 2
@@ -29,11 +29,12 @@ def test_keys_use_other_batchnorm_groups_than_their_queries(tiny):
 
 def test_under_bf16_the_average_and_the_queue_stay_fp32(tiny):
     with job_for(*tiny, "runtime.precision=bf16", "pretrain.key_momentum=0.999") as job:
-        training = pretrain.training(job, job.initial_encoder())
-        task, types = training.task.train(), set()
+        training = pretrain.training(job, initial_encoder(job))
+        task, types = training.loader.task.train(), set()
         task.query[0].backbone[0][0].register_forward_hook(lambda _, x, y: types.add(y.dtype))
         before, engine = task.key[1][0].weight.clone(), training.make_engine()
-        losses = [engine.step(training.load(step), step, 1)["loss"] for step in range(2)]
+        engine.set_lr(1)
+        losses = [engine.step(batch_of(training, step))["loss"] for step in range(2)]
     assert types == {torch.bfloat16}
     assert {x.dtype for x in [*losses, task.queue.keys, *task.key.parameters()]} == {torch.float32}
     assert (task.key[1][0].weight != before).float().mean() > 0.5
@@ -41,11 +42,11 @@ def test_under_bf16_the_average_and_the_queue_stay_fp32(tiny):
 
 def queues_agree(*settings):
     with job_for(*settings) as job:
-        training = pretrain.training(job, job.initial_encoder())
-        queue, ids = training.task.queue, []
+        training = pretrain.training(job, initial_encoder(job))
+        queue, ids = training.loader.task.queue, []
         for step in range(2):
-            batch = training.load(step)
-            training.task.train()(batch, step)
+            batch = batch_of(training, step)
+            training.loader.task.train().loss(batch)
             ids += job.world.all_gather(batch["ids"]).tolist()
         assert set(queue.ids.tolist()) == set(ids[-20:])
         assert torch.equal(*job.world.all_gather(queue.keys).chunk(2))

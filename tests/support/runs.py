@@ -29,3 +29,7 @@ def assert_close_weights(run, other, tolerance, file="model/model.safetensors"):
 def read_rows(table):
     with table.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

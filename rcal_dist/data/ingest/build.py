@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from rcal_dist import atomic
 from rcal_dist.console import Progress, warn
-from rcal_dist.data.dataset import SKIPPED, UNKNOWN
+from rcal_dist.data.dataset import PARTS, SKIPPED, UNKNOWN, owned
 from rcal_dist.errors import UserError
 
 MAX_FAILURES = 0.5
@@ -42,12 +42,13 @@ Job = Callable[[], list[Row]]
 @contextmanager
 def building(folder: Path) -> Iterator[None]:
     """Keep other writers out of a dataset folder. Finished parts stay there until the block succeeds."""
-    with atomic.locked(folder / ".parts" / "lock", wait=False) as held:
+    with atomic.locked(folder / PARTS / "lock", wait=False) as held:
         if not held:
             raise UserError(f"Another command is writing {folder}.")
+        owned(folder).record({})
         yield
         atomic.remove_leftovers(folder / "shards")
-        shutil.rmtree(folder / ".parts")
+        shutil.rmtree(folder / PARTS)
 
 
 def run_jobs(
@@ -60,7 +61,7 @@ def run_jobs(
     workers = min(workers or os.cpu_count() or 1, len(jobs))
     pool = ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("fork"))
     try:
-        paths = [folder / ".parts" / f"{name}.parquet" for name in jobs]
+        paths = [folder / PARTS / f"{name}.parquet" for name in jobs]
         finished = pool.map(_run_job, jobs.values(), paths)
         with Progress(title, len(jobs), "shards") as progress:
             for shard, path in enumerate(finished):

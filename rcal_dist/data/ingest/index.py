@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from rcal_dist import atomic
 from rcal_dist.data import remote
 from rcal_dist.data.classes import number_classes, refuse_unlisted
-from rcal_dist.data.dataset import Dataset, already_made, fingerprint, is_remote, write_dataset
+from rcal_dist.data.dataset import PARTS, Dataset, already_made, fingerprint, is_remote, owned, write_dataset
 from rcal_dist.data.ingest import build
 from rcal_dist.data.ingest.shard_list import list_shards
 from rcal_dist.data.ingest.shard_scan import choose_label_field, scan_shard
 from rcal_dist.errors import UserError
+from rcal_dist.redaction import redact
 
 
 def index(
@@ -63,7 +63,7 @@ def index(
 def _version(url: str) -> list[object]:
     """What changes when a shard does."""
     details = remote.request(url, lambda system: system.info(url))
-    return [url, *(details.get(name) for name in ("size", "mtime", "ETag"))]
+    return [redact(url), *(details.get(name) for name in ("size", "mtime", "ETag"))]
 
 
 def _label_field(urls: list[str], shards: list[str], folder: Path, wanted: str | None) -> str:
@@ -83,14 +83,14 @@ def _scan(url: str, shard: str, folder: Path, field: str) -> list[build.Row]:
 @contextmanager
 def _on_disk(url: str, shard: str, folder: Path) -> Iterator[Path]:
     """The shard as an uncompressed local file."""
-    with tempfile.TemporaryDirectory(dir=folder / ".parts") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder / PARTS) as scratch:
         path = Path(scratch, "download") if is_remote(url) else Path(url)
         if is_remote(url):
             remote.request(url, lambda system: system.get_file(url, str(path)))
         if shard != url:
             try:
                 with (
-                    atomic.replacing(folder / shard) as plain,
+                    owned(folder).writing(shard) as plain,
                     gzip.open(path) as src,
                     plain.open("wb") as dst,
                 ):

@@ -8,12 +8,20 @@ import numpy as np
 import webdataset
 from PIL import Image
 
-from rcal_dist import atomic
 from rcal_dist.data.classes import number_classes, refuse_unlisted
-from rcal_dist.data.dataset import UNKNOWN, Dataset, already_made, content_hash, fingerprint, write_dataset
-from rcal_dist.data.decode import SUFFIXES, BadImage, decode, read_image_file
+from rcal_dist.data.dataset import (
+    PARTS,
+    UNKNOWN,
+    Dataset,
+    already_made,
+    content_hash,
+    fingerprint,
+    owned,
+    write_dataset,
+)
+from rcal_dist.data.decode import SUFFIXES, BadImage, decode
 from rcal_dist.data.ingest import build, tars
-from rcal_dist.data.ingest.sources import Listing, Sample
+from rcal_dist.data.ingest.listing import Listing, Sample
 from rcal_dist.errors import UserError
 
 SHARD_SIZE = 1000
@@ -47,41 +55,28 @@ def pack(
         chosen = shuffled[start : start + shard_size]
         shard_numbers = [numbers.get(sample.label, UNKNOWN) for sample in chosen]
         shards.append(f"shards/{len(shards):06d}.tar")
-        name = fingerprint([start, short_side, shard_numbers, [_version(sample) for sample in chosen]])
-        jobs[name] = partial(_write_shard, folder / shards[-1], chosen, shard_numbers, start, short_side)
+        versions = [[sample.key, sample.label, sample.truth, sample.image.version()] for sample in chosen]
+        name = fingerprint([start, short_side, shard_numbers, versions])
+        jobs[name] = partial(_write_shard, folder, shards[-1], chosen, shard_numbers, start, short_side)
     origin = fingerprint([list(jobs), names])
     if already_made(folder, origin):
         return Dataset(folder)
 
     with build.building(folder):
         # A shard's file is reused by any plan, so parts of another plan no longer describe it.
-        for stale in (folder / ".parts").glob("*.parquet"):
+        for stale in (folder / PARTS).glob("*.parquet"):
             if stale.stem not in jobs:
                 stale.unlink()
         packed, skipped = build.run_jobs("pack", folder, jobs, workers, max_failures)
         return write_dataset(folder, build.numbered(packed, numbers), skipped, names, shards, origin)
 
 
-def _version(sample: Sample) -> list[object]:
-    """What changes when a sample does."""
-    state: object
-    if isinstance(sample.image, np.ndarray):
-        state = content_hash(sample.image.tobytes())
-    else:
-        try:
-            status = Path(sample.image).stat()
-            state = status.st_size, status.st_mtime_ns
-        except (OSError, ValueError):
-            state = None
-    return [sample.key, sample.label, sample.truth, state]
-
-
 def _write_shard(
-    path: Path, samples: list[Sample], numbers: list[int], first: int, short_side: int | None
+    folder: Path, name: str, samples: list[Sample], numbers: list[int], first: int, short_side: int | None
 ) -> list[build.Row]:
     written: dict[str, build.Row] = {}
     rows = []
-    with atomic.replacing(path) as temporary:
+    with owned(folder).writing(name) as temporary:
         with temporary.open("wb") as file, webdataset.TarWriter(file, mtime=0) as tar:
             for place, (sample, number) in enumerate(zip(samples, numbers, strict=True), first):
                 key = sample.key.encode(errors="replace").decode()
@@ -97,28 +92,21 @@ def _write_shard(
                 tar.write({"__key__": f"{place:09d}", suffix: data, "cls": number, "json": {"key": key}})
                 row["hash"] = content_hash(data)
                 written[f"{place:09d}.{suffix}"] = row
-        for member in tars.members(temporary, str(path)):
+        for member in tars.members(temporary, name):
             if member.name in written:
                 written[member.name].update(offset=member.offset_data, size=member.size)
     return rows
 
 
 def _image_bytes(sample: Sample, short_side: int | None) -> tuple[bytes, str]:
-    """The bytes to store and their suffix. A file that decodes and needs no shrinking is kept as it is."""
-    if isinstance(sample.image, np.ndarray):
-        return _encode(Image.fromarray(sample.image), "png"), "png"
-    path = Path(sample.image)
-    data = read_image_file(path)
+    """The bytes to store and their suffix. An image that decodes and needs no shrinking is kept as it is."""
+    data, suffix = sample.image.read()
     # Asking for one pixel more tells a large image from one that is exactly small enough.
     image = decode(data, least_side=(short_side or 0) + 1)
     if short_side and min(image.size) > short_side:
         width, height = (round(side * short_side / min(image.size)) for side in image.size)
-        return _encode(image.resize((width, height), Image.Resampling.LANCZOS), "jpeg"), "jpg"
-    suffix = path.suffix[1:].lower()
+        image.resize((width, height), Image.Resampling.LANCZOS).save(
+            buffer := io.BytesIO(), "jpeg", quality=92
+        )
+        return buffer.getvalue(), "jpg"
     return data, suffix if suffix in SUFFIXES else "jpg"
-
-
-def _encode(image: Image.Image, kind: str) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, kind, quality=92)
-    return buffer.getvalue()

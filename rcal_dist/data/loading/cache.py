@@ -13,7 +13,7 @@ FULL_AFTER_EVICTION = 0.8
 
 class ChunkCache:
     def __init__(self, folder: Path | None, max_bytes: int) -> None:
-        self.folder = folder or Path(tempfile.gettempdir(), f"rcal-cache-{os.getuid()}")
+        self.folder = Path(folder or tempfile.gettempdir(), f"rcal-cache-{os.getuid()}")
         self.max_bytes = max_bytes
 
     def read(

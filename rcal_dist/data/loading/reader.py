@@ -3,15 +3,17 @@
 import os
 from functools import lru_cache
 from io import FileIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rcal_dist.config.schema import Data
 from rcal_dist.data import remote
 from rcal_dist.data.dataset import Dataset, content_hash, fingerprint, is_remote
 from rcal_dist.data.loading.cache import ChunkCache
 from rcal_dist.data.loading.sampler import chunk_starts
-from rcal_dist.errors import UserError
+from rcal_dist.errors import UserError, some_of
 
 OPEN_SHARDS = 128
 
@@ -26,6 +28,11 @@ class Reader:
         )
         self._starts = chunk_starts(self._shard)
         self._open = lru_cache(OPEN_SHARDS)(FileIO)
+
+    def check(self) -> None:
+        if missing := [url for url in self.dataset.shards if not is_remote(url) and not Path(url).is_file()]:
+            raise UserError(f"Shards of {self.dataset.folder} are missing: {some_of(missing, 3)}.")
+        self.read(0)
 
     def read(self, sample: int) -> bytes:
         url = self.dataset.shards[self._shard[sample]]
@@ -81,3 +88,7 @@ class Reader:
         return fingerprint(
             [self.dataset.shards[self._shard[first]], self._span(chunk), int(self._hash[first])]
         )
+
+
+def open_reader(dataset: Dataset, settings: Data) -> Reader:
+    return Reader(dataset, ChunkCache(settings.cache_dir, int(settings.cache_gb * 1e9)))

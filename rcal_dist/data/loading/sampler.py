@@ -11,6 +11,8 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist.errors import UserError
+
 MAX_CHUNK = 64
 LEAST_CHUNKS = 4096
 
@@ -21,6 +23,17 @@ def chunk_starts(shard_of: NDArray[np.int32]) -> NDArray[np.int64]:
     edges = [0, *(np.flatnonzero(shard_of[1:] != shard_of[:-1]) + 1), len(shard_of)]
     starts = [np.arange(first, end, size) for first, end in itertools.pairwise(edges)]
     return np.concatenate([*starts, [len(shard_of)]])
+
+
+def check_batch_size(stage: str, size: int, images: int, ranks: int, passes: int = 1) -> None:
+    setting, slices = f"{stage}.batch_size={size}", ranks * passes
+    if size > images:
+        raise UserError(f"{setting} is more than the {images:,} training images. Lower it.")
+    if size % slices:
+        among = f"{ranks} ranks" + (f" × {passes} accumulated passes" if passes > 1 else "")
+        raise UserError(f"{setting} does not divide among {among}. Use a multiple of {slices}.")
+    if size < 2 * slices:
+        raise UserError(f"{setting} leaves a rank one image a pass. BatchNorm and mixup need two.")
 
 
 class Sampler:
@@ -34,13 +47,12 @@ class Sampler:
     def epoch(self, step: int) -> int:
         return step // self.steps_per_epoch
 
-    def ids(self, step: int, rank: int = 0, ranks: int = 1) -> NDArray[np.int64]:
-        """A rank's slice of the global batch. Steps count on through the epochs."""
+    def ids(self, step: int) -> NDArray[np.int64]:
+        """The global batch. Steps count on through the epochs."""
         if self.epoch(step) != self._epoch:
             self._epoch = self.epoch(step)
             self._lanes = self._shuffle(self._epoch)
-        share = self.batch_size // ranks
-        return self._lanes[rank * share : (rank + 1) * share, step % self.steps_per_epoch].astype(np.int64)
+        return self._lanes[:, step % self.steps_per_epoch].astype(np.int64)
 
     def _shuffle(self, epoch: int) -> NDArray[np.int32]:
         """[batch, steps]. The samples that fill no batch are a different few in each epoch."""

@@ -1,11 +1,11 @@
-"""Find near-duplicate rows by sorting short binary sketches, without a neighbor index."""
+"""Find near-duplicate rows by sorting their SimHash sketches (Charikar, 2002), without a neighbor index."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rcal_dist.method.audit.space import Embeddings, Space, Total, blocks, read, sample_rows
+from rcal_dist.method.audit.space import AllReduce, Embeddings, Space, blocks, read, sample_rows
 
 SKETCH_BYTES = 32
 MAX_DIFFERENT_BITS = 48  # About cosine 0.83; rows further apart are not worth reading.
@@ -15,15 +15,19 @@ LOCAL_NEIGHBOR = 5
 LEAST_LOCAL_SCALE = 0.1  # Of the usual distance. Many copies of one image are a dense region too.
 
 
-def find_duplicates(embeddings: Embeddings, space: Space, mine: Tensor, total: Total, seed: int) -> Tensor:
+def find_duplicates(
+    embeddings: Embeddings, space: Space, mine: Tensor, all_reduce: AllReduce, seed: int
+) -> Tensor:
     """Return, for each row [N], the first row that it repeats, or -1. This rank reads `mine`."""
     count, dim = embeddings.shape
-    planes = torch.randn(dim, 8 * SKETCH_BYTES, generator=torch.Generator().manual_seed(seed))
+    planes = torch.randn(
+        dim, 8 * SKETCH_BYTES, generator=torch.Generator("cpu").manual_seed(seed), device="cpu"
+    )
     sketches = torch.zeros(count, SKETCH_BYTES, dtype=torch.uint8)
     for index, z in blocks(embeddings, mine):
-        signs = (space.centre(z) @ planes > 0).numpy()
-        sketches[index] = torch.from_numpy(np.packbits(signs, axis=1))
-    match, different = _closest_earlier(total(sketches).numpy())
+        signs = (space.centre(z) @ planes.to(z.device) > 0).cpu().numpy()
+        sketches[index] = torch.as_tensor(np.packbits(signs, axis=1))
+    match, different = _closest_earlier(all_reduce(sketches).cpu().numpy())
 
     def distance(index: Tensor, z: Tensor) -> Tensor:
         return ((z - read(embeddings, match[index])) / space.spread).square().sum(1)
@@ -43,7 +47,7 @@ def find_duplicates(embeddings: Embeddings, space: Space, mine: Tensor, total: T
         local = around.kthvalue(min(LOCAL_NEIGHBOR + 1, len(landmarks))).values
         copies = index[close][apart[close] <= ratio * local.clamp_min(LEAST_LOCAL_SCALE * usual)]
         step[copies] = copies - match[copies]
-    step = total(step)
+    step = all_reduce(step)
     first = torch.arange(count) - step
     while not torch.equal(first, first[first]):
         first = first[first]
@@ -65,4 +69,4 @@ def _closest_earlier(sketches: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
         for row, other in ((order[1:], order[:-1]), (order[:-1], order[1:])):
             better = (other < row) & (bits < different[row])
             match[row[better]], different[row[better]] = other[better], bits[better]
-    return torch.from_numpy(match), torch.from_numpy(different)
+    return torch.as_tensor(match), torch.as_tensor(different)

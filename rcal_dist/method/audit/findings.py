@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rcal_dist.method.audit.space import Total
+from rcal_dist.method.audit.space import AllReduce
 
 PROTECTED_ROWS = 3
 OUTLIER_DEVIATIONS = 3.0
@@ -18,8 +18,8 @@ class Audit:
 
     score: Tensor  # [N] Probability that the label is wrong.
     mislabelled: Tensor  # [N] bool
-    rival: Tensor  # [N] The likeliest class other than the label.
-    rival_probability: Tensor  # [N]
+    alternative_label: Tensor  # [N] The likeliest class other than the label.
+    alternative_probability: Tensor  # [N]
     outlier_score: Tensor  # [N] Robust deviations by which the row is far from every class.
     outlier: Tensor  # [N] bool
     duplicate_of: Tensor  # [N] The first row that this one repeats, or -1.
@@ -32,8 +32,8 @@ class Findings:
     """The last pass's results. A rank fills its own rows, so a sum over the ranks joins them."""
 
     def __init__(self, count: int, num_classes: int) -> None:
-        self.score, self.distance, self.rival_probability, self.support = torch.zeros(4, count)
-        self.rival = torch.zeros(count, dtype=torch.int64)
+        self.score, self.distance, self.alternative_probability, self.support = torch.zeros(4, count)
+        self.alternative_label = torch.zeros(count, dtype=torch.int64)
         self.by_label = torch.zeros(num_classes, num_classes)
 
     def add(
@@ -41,17 +41,21 @@ class Findings:
     ) -> None:
         """Record rows `index` [B]: posteriors and prototype cosines [B, K], lengths [B]."""
         self.support[index] = support
-        rivals = q.scatter(1, labels[:, None], 0.0)
-        self.rival_probability[index], self.rival[index] = rivals.max(1)
-        # Summing the rivals keeps the order of scores that 1 - q would round to zero.
-        self.score[index] = rivals.sum(1).clamp_max(1)
+        others = q.scatter(1, labels[:, None], 0.0)
+        self.alternative_probability[index], self.alternative_label[index] = others.max(1)
+        # Summing the others keeps the order of scores that 1 - q would round to zero.
+        self.score[index] = others.sum(1).clamp_max(1)
         # The whitened distance to the nearest class's axis, whatever the row's label.
         self.distance[index] = length * (1 - cosine.amax(1).clamp(0, 1) ** 2).sqrt()
         self.by_label.index_add_(0, labels, q)
 
-    def finish(self, labels: Tensor, duplicate_of: Tensor, informative: bool, total: Total) -> Audit:
+    def finish(self, labels: Tensor, duplicate_of: Tensor, informative: bool, all_reduce: AllReduce) -> Audit:
         """Join the ranks, protect each class's best rows, and set the flags."""
-        score, distance, joint = total(self.score), total(self.distance), total(self.by_label).T
+        score, distance, joint = (
+            all_reduce(self.score),
+            all_reduce(self.distance),
+            all_reduce(self.by_label).T,
+        )
 
         order = score.argsort(stable=True)
         order = order[labels[order].argsort(stable=True)]
@@ -75,12 +79,12 @@ class Findings:
         return Audit(
             score=score,
             mislabelled=(doubt > 0.5) & ~outlier,
-            rival=total(self.rival),
-            rival_probability=total(self.rival_probability),
+            alternative_label=all_reduce(self.alternative_label),
+            alternative_probability=all_reduce(self.alternative_probability),
             outlier_score=outlier_score,
             outlier=outlier,
             duplicate_of=duplicate_of,
-            weight=(odds / (odds + doubt)).maximum(total(self.support)),
+            weight=(odds / (odds + doubt)).maximum(all_reduce(self.support)),
             joint=joint,
             informative=torch.tensor(informative),
         )

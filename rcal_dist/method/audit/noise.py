@@ -1,34 +1,34 @@
-"""How true classes turn into given labels, fitted by EM with no noise pattern assumed."""
+"""How true classes turn into given labels: a transition matrix T, fitted by EM with no pattern assumed."""
 
 import torch
 from torch import Tensor
 
-from rcal_dist.method.audit.space import Total
+from rcal_dist.method.audit.space import AllReduce
 
 NOISE_PRIOR_ROWS = 500.0  # A smaller class mostly borrows the noise pattern of the whole set.
 PRESUMED_ROWS = 100.0  # Up to this size, a class is presumed as large as its label's count.
 SUPPORT_POWER = 3.0
 FIRST_NOISE_RATE = 0.3
-BLEND_PRIOR = torch.tensor([15.0, 3.0])  # Mean and deviation of the cosine's and ridge's factors.
 CONFIDENCE_POWER = 6.0
 
 
 class NoiseModel:
-    """p(given | x) = sum over true classes of softmax(blend . evidence + log counts) * T."""
+    """p(given | x) = sum over true classes of softmax(factors · evidence + log counts) · T[true, given]."""
 
-    def __init__(self, given: Tensor) -> None:
+    def __init__(self, given: Tensor, factors: Tensor, prior: Tensor) -> None:
+        """`given` [K] counts the labels. Each evidence term has a first factor, and a prior for it."""
         self.present = (given > 0).float()
-        self.blend = BLEND_PRIOR * torch.tensor([2 / 3, 0.0])
+        self.factors, self.prior = factors, prior
         self.log_counts = given.log()
-        self.noise = (1 - FIRST_NOISE_RATE) * torch.eye(len(given))
-        self.noise += FIRST_NOISE_RATE * given / given.sum()
+        self.transition_matrix = (1 - FIRST_NOISE_RATE) * torch.eye(len(given))
+        self.transition_matrix += FIRST_NOISE_RATE * given / given.sum()
 
     def posterior(self, evidence: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return class probabilities [B, K] before and after seeing the labels."""
-        logits = torch.tensordot(self.blend, evidence, 1) + self.log_counts
+        logits = torch.tensordot(self.factors, evidence, 1) + self.log_counts
         # The floor keeps the products clear of denormal numbers, which are slow.
         p = logits.log_softmax(1).clamp_min_(-40).exp_() * self.present
-        q = p * self.noise.T[labels]
+        q = p * self.transition_matrix.T[labels]
         return p, q.div_(q.sum(1, keepdim=True))
 
     def support(self, evidence: Tensor, labels: Tensor) -> Tensor:
@@ -36,18 +36,18 @@ class NoiseModel:
 
         Class sizes play no part, so a row that looks like its label keeps its weight however rare that is.
         """
-        logits = torch.tensordot(self.blend, evidence, 1).masked_fill(self.present == 0, -torch.inf)
+        logits = torch.tensordot(self.factors, evidence, 1).masked_fill(self.present == 0, -torch.inf)
         return (logits.gather(1, labels[:, None])[:, 0] - logits.amax(1)).exp() ** SUPPORT_POWER
 
-    def step_blend(self, evidence: Tensor, p: Tensor, q: Tensor, total: Total) -> None:
+    def step_factors(self, evidence: Tensor, p: Tensor, q: Tensor, all_reduce: AllReduce) -> None:
         """Take one Newton step; the prior keeps it finite on tiny or separable sets."""
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
-        gradient = total(centred @ q.flatten()) + (BLEND_PRIOR - self.blend) / BLEND_PRIOR**2
-        hessian = total((centred * p.flatten()) @ centred.T) + torch.diag(BLEND_PRIOR**-2)
+        gradient = all_reduce(centred @ q.flatten()) + (self.prior - self.factors) / self.prior**2
+        hessian = all_reduce((centred * p.flatten()) @ centred.T) + torch.diag(self.prior**-2)
         step = torch.linalg.solve(hessian, gradient)
-        self.blend = self.blend + step / (2 * step.abs() / BLEND_PRIOR).max().clamp_min(1)
+        self.factors = self.factors + step / (2 * step.abs() / self.prior).max().clamp_min(1)
 
-    def fit_noise(self, joints: Tensor) -> None:
+    def fit_transitions(self, joints: Tensor) -> None:
         """Set the counts and T from `joint_counts` [2, K, K]."""
         # On weak embeddings EM would explain a whole rare class as noise from a large neighbor.
         least = joints[0].sum(0).clamp(max=PRESUMED_ROWS)
@@ -59,7 +59,7 @@ class NoiseModel:
         # The shared pattern: one rate, and errors land on each label as often as they do overall.
         landing = (errors + 1) * self.present * (1 - eye)
         shared = (1 - rate) * eye + rate * torch.nn.functional.normalize(landing, p=1, dim=1)
-        self.noise = torch.nn.functional.normalize(joint + NOISE_PRIOR_ROWS * shared, p=1, dim=1)
+        self.transition_matrix = torch.nn.functional.normalize(joint + NOISE_PRIOR_ROWS * shared, p=1, dim=1)
 
 
 def joint_counts(p: Tensor, q: Tensor, labels: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Embeddings = NDArray[Any]  # [N, D], usually a memory map.
-Total = Callable[[Tensor], Tensor]  # Returns a tensor's sum over the ranks.
+AllReduce = Callable[[Tensor], Tensor]  # Returns a tensor's sum over the ranks.
 
 BLOCK_ROWS = 2048
 SAMPLE_ROWS = 32_768
@@ -21,8 +21,8 @@ RIDGE = 10.0
 
 
 def read(embeddings: Embeddings, rows: Tensor) -> Tensor:
-    """Return `rows` [B] of `embeddings` [N, D] as float32 [B, D]."""
-    return torch.from_numpy(np.asarray(embeddings[rows.numpy()])).float()
+    """Return `rows` [B] of `embeddings` [N, D] as float32 [B, D], on the device of `rows`."""
+    return torch.from_numpy(np.asarray(embeddings[rows.cpu().numpy()])).to(rows.device).float()
 
 
 def blocks(embeddings: Embeddings, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -34,8 +34,8 @@ def blocks(embeddings: Embeddings, rows: Tensor) -> Iterator[tuple[Tensor, Tenso
 
 def sample_rows(count: int, limit: int, seed: int) -> Tensor:
     """Return at most `limit` sorted row numbers below `count`, the same on every rank."""
-    order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
-    return order[:limit].sort().values
+    order = torch.randperm(count, generator=torch.Generator("cpu").manual_seed(seed), device="cpu")
+    return order[:limit].sort().values.to(torch.get_default_device())
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,16 @@ class Space:
         """Return z [B, D] with zero mean and unit spread."""
         return (z - self.mean).div_(self.spread)
 
+    def unit(self, z: Tensor) -> Tensor:
+        return torch.nn.functional.normalize(self.centre(z) @ self.whiten, eps=1e-6)
+
     def measure(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Return the whitened length [B] and the ridge leverage [B] of z [B, D]."""
         x, length = _unit(self.centre(z) @ self.whiten)
         return length, ((x @ self.inverse_gram) * x).sum(1)
 
 
-def fit_space(embeddings: Embeddings, mine: Tensor, total: Total, seed: int) -> Space:
+def fit_space(embeddings: Embeddings, mine: Tensor, all_reduce: AllReduce, seed: int) -> Space:
     """Fit the space on a bounded sample of `embeddings` [N, D]. Each rank reads its own rows of it."""
     count, dim = embeddings.shape
     sample = sample_rows(count, SAMPLE_ROWS, seed)
@@ -68,7 +71,7 @@ def fit_space(embeddings: Embeddings, mine: Tensor, total: Total, seed: int) -> 
         added = torch.zeros(shape, dtype=torch.float64)
         for _, z in blocks(embeddings, rows):
             added += summed(z)
-        return total(added) / len(sample)
+        return all_reduce(added) / len(sample)
 
     exact_mean = average(lambda z: z.double().sum(0), dim)
     mean = exact_mean.float()

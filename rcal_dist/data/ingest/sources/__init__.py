@@ -1,35 +1,22 @@
-"""Recognise what `rcal pack` was pointed at, and list its labelled images."""
+"""What `rcal pack` can read. Each file here has `recognises(path)` and `list_images(path, **options)`."""
 
+import importlib
+import inspect
+import pkgutil
 from pathlib import Path
 
-from rcal_dist.data.ingest.sources import cifar, clothing1m, plain, webvision
-from rcal_dist.data.ingest.sources.listing import Listing, Sample
+from rcal_dist.data.ingest.listing import Listing
 from rcal_dist.errors import UserError
 
-__all__ = ["Listing", "Sample", "list_source"]
 
-
-def list_source(
-    source: Path,
-    label_column: str | None = None,
-    truth_column: str | None = None,
-    split: str | None = None,
-    subset: int | None = None,
-) -> Listing:
-    if not source.exists():
-        raise UserError(f"{source} does not exist.")
-    if subset and not webvision.is_root(source):
-        raise UserError(f"--subset applies to a WebVision root, and {source} has no info/synsets.txt.")
-    if source.is_dir() and (label_column or truth_column):
-        raise UserError(f"--label-column and --truth-column apply to a table, and {source} is a folder.")
-    if webvision.is_root(source):
-        return webvision.list_split(source, split or "train", subset)
-    if annotations := clothing1m.find_annotations(source):
-        return clothing1m.list_split(source, annotations, split or "train")
-    if batches := cifar.find_batches(source):
-        return cifar.list_split(batches, split or "train")
-    if split:
-        raise UserError(f"--split applies to a WebVision, Clothing1M or CIFAR root, and {source} is none.")
-    if source.is_dir():
-        return plain.list_class_folders(source)
-    return plain.list_table(source, label_column or "label", truth_column)
+def list_source(path: Path, **options: object) -> Listing:
+    """`options` are the command's flags. A source takes those that its `list_images` names."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    sources = [importlib.import_module(f"{__name__}.{file.name}") for file in pkgutil.iter_modules(__path__)]
+    source = min((s for s in sources if s.recognises(path)), key=lambda s: getattr(s, "GENERIC", False))
+    given = {name: value for name, value in options.items() if value}
+    for name in given.keys() - inspect.signature(source.list_images).parameters.keys():
+        kind = source.__name__.rpartition(".")[2].replace("_", " ")
+        raise UserError(f"--{name.replace('_', '-')} does not apply to {path}, which is read as: {kind}.")
+    return source.list_images(path, **given)

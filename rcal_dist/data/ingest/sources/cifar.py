@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rcal_dist.data.ingest.sources.listing import Listing, Sample
+from rcal_dist.data.ingest.listing import Listing, Pixels, Sample
 from rcal_dist.errors import UserError
 
 KEYS = {
@@ -17,15 +17,15 @@ KEYS = {
 }  # fmt: skip
 
 
-def find_batches(root: Path) -> Path | None:
+def recognises(root: Path) -> list[Path]:
     folders = [root, root / "cifar-10-batches-py", root / "cifar-100-python"]
-    found = [f for f in folders if (f / "batches.meta").is_file() or _is_cifar100(f)]
-    if len(found) > 1:
+    return [f for f in folders if (f / "batches.meta").is_file() or _is_cifar100(f)]
+
+
+def list_images(root: Path, split: str = "train") -> Listing:
+    folder, *others = recognises(root)
+    if others:
         raise UserError(f"{root} holds both CIFAR-10 and CIFAR-100. Give the folder of one of them.")
-    return found[0] if found else None
-
-
-def list_split(folder: Path, split: str) -> Listing:
     if split not in ("train", "test"):
         raise UserError(f"CIFAR has the splits train and test, not {split!r}.")
     if _is_cifar100(folder):
@@ -43,7 +43,7 @@ def list_split(folder: Path, split: str) -> Listing:
             pixels = max((value for value in batch[b"data"] if isinstance(value, bytes)), key=len)
             images = np.frombuffer(pixels, np.uint8).reshape(len(labels), 3, 32, 32).transpose(0, 2, 3, 1)
             for image, label in zip(images, labels, strict=True):
-                samples.append(Sample(f"{split}/{len(samples):05d}", image, classes[label]))
+                samples.append(Sample(f"{split}/{len(samples):05d}", Pixels(image), classes[label]))
     except (OSError, LookupError, ValueError) as error:
         raise UserError(f"{path} is not a whole CIFAR file: {error}") from None
     return Listing(samples, classes)

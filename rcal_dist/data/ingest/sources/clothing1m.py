@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
-from rcal_dist.data.ingest.sources.listing import Listing, Sample, read_labelled_paths, read_lines
+from rcal_dist.data.ingest.listing import ImageFile, Listing, Sample, read_labelled_paths, read_lines
 from rcal_dist.errors import UserError
 
 
-def find_annotations(root: Path) -> Path | None:
+def recognises(root: Path) -> list[Path]:
     folders = (root, root / "annotations")
-    return next((folder for folder in folders if (folder / "noisy_label_kv.txt").is_file()), None)
+    return [folder for folder in folders if (folder / "noisy_label_kv.txt").is_file()]
 
 
-def list_split(root: Path, annotations: Path, split: str) -> Listing:
+def list_images(root: Path, split: str = "train") -> Listing:
+    annotations = recognises(root)[0]
     classes = read_lines(annotations / "category_names_eng.txt")
     if split == "train":
         # Thousands of test images have noisy labels too, so the label file is no list of training images.
@@ -24,4 +25,4 @@ def list_split(root: Path, annotations: Path, split: str) -> Listing:
     else:
         raise UserError(f"Clothing1M has the splits train, val and test, not {split!r}.")
     labels = {key: classes[label] for key, label in read_labelled_paths(annotations / label_file, classes)}
-    return Listing([Sample(key, f"{root}/{key}", labels.get(key, "")) for key in keys], classes)
+    return Listing([Sample(key, ImageFile(f"{root}/{key}"), labels.get(key, "")) for key in keys], classes)

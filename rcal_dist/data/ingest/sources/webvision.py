@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from rcal_dist.data.ingest.sources.listing import Listing, Sample, read_labelled_paths, read_lines
+from rcal_dist.data.ingest.listing import ImageFile, Listing, Sample, read_labelled_paths, read_lines
 from rcal_dist.errors import UserError
 
 
-def is_root(root: Path) -> bool:
+def recognises(root: Path) -> bool:
     return (root / "info" / "synsets.txt").is_file()
 
 
-def list_split(root: Path, split: str, subset: int | None) -> Listing:
+def list_images(root: Path, split: str = "train", subset: int | None = None) -> Listing:
     """`subset` keeps the first classes and trains on Google's images alone: 50 gives WebVision-50."""
     info = root / "info"
     classes = [line.split()[0] for line in read_lines(info / "synsets.txt")]
@@ -23,7 +23,7 @@ def list_split(root: Path, split: str, subset: int | None) -> Listing:
         raise UserError(f"WebVision has the splits train and val, not {split!r}.")
     kept = classes[:subset]
     samples = [
-        Sample(prefix + name, f"{root}/{prefix}{name}", classes[label])
+        Sample(prefix + name, ImageFile(f"{root}/{prefix}{name}"), classes[label])
         for file in lists
         for name, label in read_labelled_paths(info / file, classes)
         if label < len(kept)

@@ -1,0 +1,36 @@
+"""What a job changes in its process, and putting it back for a caller such as a notebook."""
+
+import ctypes
+import os
+import platform
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def restored() -> Iterator[None]:
+    environment, threads = dict(os.environ), torch.get_num_threads()
+    benchmark = torch.backends.cudnn.benchmark
+    deterministic = torch.get_deterministic_debug_mode()
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    try:
+        with torch.random.fork_rng(gpus), torch.enable_grad(), warnings.catch_warnings():
+            yield
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = benchmark
+        torch.set_deterministic_debug_mode(deterministic)
+
+
+def keep_freed_memory() -> None:
+    """Or glibc returns activations to the kernel after each step. It is for good, so only commands do it."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**29)
+        mallopt(mmap_threshold, 2**25)

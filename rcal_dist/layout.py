@@ -1,0 +1,44 @@
+"""The names in a run's folder, as docs/formats.md lays them out."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+CONFIG_FILE, REPORT_FILE, LOCK_FILE = "config.yaml", "report.html", ".lock"
+LOG_FILE, EVENTS_FILE, SYNC_LOG_FILE = "metrics.jsonl", "tracking/events.jsonl", "tracking/mlflow_sync.log"
+MODEL_FILE = "model.safetensors"
+CURRENT_MODEL = f"model/{MODEL_FILE}"
+UNFINISHED, PREVIOUS = "unfinished", "previous"
+
+# In a stage's folder.
+RECORD_FILE, CHECKPOINT_FILE, SCRATCH = "stage.json", "checkpoint.safetensors", "scratch"
+BACKBONE_FILE, EMBEDDINGS_FILE, LOF_FILE = "backbone.safetensors", "embeddings.npy", "lof.safetensors"
+FINDINGS_FILE = "findings.safetensors"
+AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
+FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
+SCORES_FILE = "metrics.json"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if the stage that writes it has not finished."""
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def read_records(path: Path, offset: int = 0) -> list[tuple[dict[str, Any], int]]:
+    """A log's whole lines from a byte offset on, each with the offset that follows it."""
+    records = []
+    with path.open("rb") as file:
+        file.seek(offset)
+        for line in file:
+            if line.endswith(b"\n"):
+                offset += len(line)
+                records.append((json.loads(line), offset))
+    return records
+
+
+def past_settings(run: Path) -> list[dict[str, Any]]:
+    """Of each job that has run in the folder, under dotted keys. Empty if it is no run's folder."""
+    try:
+        return [event["settings"] for event, _ in read_records(run / EVENTS_FILE) if "settings" in event]
+    except (OSError, ValueError, TypeError):
+        return []

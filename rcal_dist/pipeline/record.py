@@ -1,0 +1,48 @@
+"""`stage.json`: what a stage's folder was made from, and by what."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rcal_dist.config.load import defaults
+from rcal_dist.errors import UserError
+from rcal_dist.layout import RECORD_FILE
+from rcal_dist.version import VERSION
+
+FORMAT_VERSION = 2
+
+
+class Record(NamedTuple):
+    fingerprint: str  # Names the folder. Whether a result fits is decided by its inputs.
+    inputs: dict[str, Any]
+    versions: dict[str, int]  # Of the stage and of those that it read.
+    release: str = VERSION
+
+    def differences(self, wanted: "Record") -> list[str]:
+        """A setting that did not exist when this was made was then at its default."""
+        known = defaults() | self.inputs
+        return [key for key, value in wanted.inputs.items() if known.get(key) != value]
+
+    def older_stages(self, wanted: "Record") -> list[str]:
+        return [name for name, version in wanted.versions.items() if self.versions.get(name, 1) != version]
+
+    def as_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **self._asdict()}, indent=2) + "\n"
+
+
+def read_record(folder: Path) -> Record | None:
+    """One of format 1 has no versions, and its inputs go by other names: see `release_0_1`."""
+    try:
+        stored = json.loads((folder / RECORD_FILE).read_bytes())
+        newer = stored["format_version"] > FORMAT_VERSION
+        record = Record(
+            stored["fingerprint"],
+            stored["inputs"],
+            stored.get("versions", {}),
+            stored.get("release", "0.1.0"),
+        )
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    if newer:
+        raise UserError(f"{folder} is in a newer format. Upgrade rcal to open it.")
+    return record

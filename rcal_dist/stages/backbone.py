@@ -1,0 +1,47 @@
+"""The encoder that a stage starts from."""
+
+import torch
+
+from rcal_dist.errors import UserError
+from rcal_dist.layout import BACKBONE_FILE
+from rcal_dist.models.encoder import Encoder
+from rcal_dist.ownership import file_digest
+from rcal_dist.stages.job import Job
+from rcal_dist.stages.stage import Inputs
+
+
+def initial_encoder(job: Job) -> Encoder:
+    """Before any training here: random by the seed, from the hub, or from the user's file."""
+    model = job.config.model
+    torch.manual_seed(job.config.seed)
+    encoder = Encoder(model.name, job.config.data.image_size, model.pretrained and not model.weights)
+    if model.weights:
+        encoder.load_backbone(model.weights)
+    encoder.bf16 = job.world.bf16
+    return encoder.to(job.world.device)
+
+
+def pretrained_encoder(job: Job) -> Encoder:
+    """After MoCo, if the run has it."""
+    encoder = initial_encoder(job)
+    if job.config.uses("contrastive"):
+        encoder.load_backbone(job.folder("pretrain") / BACKBONE_FILE)
+    return encoder
+
+
+def check_encoder(job: Job) -> None:
+    initial_encoder(job)
+    job.reader.check()
+
+
+def encoder_inputs(job: Job) -> Inputs:
+    """What the features of the training images depend on, apart from training."""
+    config, weights = job.config, job.config.model.weights
+    if weights and not weights.is_file():
+        raise UserError(f"model.weights: {weights} does not exist.")
+    start = "hub" if config.model.pretrained else f"random, seed {config.seed}"
+    return config.select("model.name", "data.image_size") | {
+        "images": job.train.images_digest,
+        "weights": file_digest(weights) if weights else start,
+        "pretraining": config.uses("contrastive"),
+    }

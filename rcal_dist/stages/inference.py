@@ -1,0 +1,56 @@
+"""Run a model over the central views of a dataset's images."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rcal_dist.data.loading.prefetch import inference_batches, prefetch
+from rcal_dist.data.loading.reader import Reader
+from rcal_dist.data.transforms.central import as_floats, central_view
+from rcal_dist.models.encoder import Encoder
+from rcal_dist.stages.job import Job
+
+SAMPLE_IMAGES = 2048
+
+
+def batches_of(job: Job, ids: Sequence[int]) -> list[Sequence[int]]:
+    return inference_batches(ids, job.config.data.image_size, job.world)
+
+
+@contextmanager
+def outputs(
+    job: Job, model: Callable[[Tensor], Tensor], reader: Reader, batches: Sequence[Sequence[int]]
+) -> Iterator[Iterator[Tensor]]:
+    """The model's output for each batch of ids."""
+    data = job.config.data
+
+    def load(ids: Sequence[int]) -> dict[str, Tensor]:
+        return {
+            "pixels": torch.stack(
+                [central_view(reader.read(i), data.image_size, data.crop_fraction) for i in ids]
+            )
+        }
+
+    with prefetch(load, batches, job.world, data.workers) as loaded, torch.no_grad():
+        yield (model(as_floats(batch["pixels"])) for batch in loaded)
+
+
+def sample_ids(job: Job) -> NDArray[np.int64]:
+    """A fixed sample of the training set."""
+    count = len(job.train)
+    return np.sort(np.random.default_rng(0).choice(count, min(SAMPLE_IMAGES, count), replace=False))
+
+
+def sample_features(job: Job, encoder: Encoder) -> Tensor:
+    """Of `sample_ids`, on every rank's host. The ranks split the work."""
+    ids = sample_ids(job)
+    mine = batches_of(job, range(len(ids)))[job.world.rank :: job.world.size]
+    features = torch.zeros(len(ids), encoder.dim)
+    with outputs(job, encoder.eval(), job.reader, [ids[rows].tolist() for rows in mine]) as found:
+        for rows, output in zip(mine, found, strict=True):
+            features[list(rows)] = output.cpu()
+    return job.world.all_reduce_sum(features)

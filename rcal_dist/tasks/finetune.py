@@ -1,0 +1,99 @@
+"""Step 7: train the encoder f and the linear head h together.
+
+    L = CE(h(f(x̃)) + log π, ỹ) + β ‖f(x̃) − z̃⁰‖² + w · CE(h(z), k),    z ~ N(μ′ₖ, Σ′ₖ)
+
+A tilde is mixup (Zhang et al., 2018). Adding the log class prior π is logit adjustment (Menon et al., 2021).
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rcal_dist.config import schema
+from rcal_dist.data.loading.prefetch import Batch
+from rcal_dist.data.rows import take_rows
+from rcal_dist.data.transforms.views import View
+from rcal_dist.method.calibration import top_up
+from rcal_dist.models.classifier import Classifier
+from rcal_dist.training.task import Metrics, Task
+
+MIN_CROP_AREA = 0.35
+
+
+class Targets(NamedTuple):
+    classes: Tensor  # [N, 2] Each image's label, and an alternative.
+    weights: Tensor  # [N, 2] The loss's weight on each.
+
+
+class Finetune(Task):
+    def __init__(
+        self,
+        model: Classifier,
+        targets: Targets,
+        settings: schema.Finetune,
+        parts: Collection[schema.Part],
+        embeddings: NDArray[np.float16] | None = None,
+        sampled: NDArray[np.float16] | None = None,
+    ) -> None:
+        """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps."""
+        super().__init__()
+        self.head, self.encoder = model.head, None if settings.freeze_backbone else model.encoder
+        self.views = {"images": View(settings.crop, MIN_CROP_AREA)} if self.encoder else {}
+        self.embeddings, self.sampled = embeddings, sampled
+        self.mixup_alpha = settings.mixup_alpha if "mixup" in parts else None
+        self.beta = settings.beta if "beta_term" in parts else None
+
+        self.target_classes, self.target_weights = nn.Buffer(targets.classes), nn.Buffer(targets.weights)
+        counts = targets.classes.flatten().bincount(targets.weights.flatten().double(), len(model.classes))
+        balanced, sizes = "balanced_loss" in parts, counts.numpy()
+        self.log_prior = nn.Buffer(((counts + 0.1) / counts.sum()).log().float() * balanced)
+        # Sampled features of each class for one real image. A balanced loss leaves no shortfall to make up.
+        rates = (sizes > 0) / np.count_nonzero(sizes) if balanced else top_up(sizes) / sizes.sum()
+        self.sampling, self.sampled_weight = rates / rates.sum(), settings.sampled_weight * float(rates.sum())
+
+    def draw(self, ids: NDArray[np.int64], rows: slice, random: np.random.Generator) -> Batch:
+        batch, places = {}, np.arange(len(ids))[rows]
+        if self.mixup_alpha:
+            # Rows 0 and 1 of the global batch are a pair, then 2 and 3. An odd slice loads one partner more.
+            partners = np.minimum(places ^ 1, len(ids) - 1)
+            if len(places) % 2:
+                places = np.append(places, partners[0 if rows.start % 2 else -1])
+            lam = random.beta(self.mixup_alpha, self.mixup_alpha, len(ids))
+            batch["partner"] = torch.from_numpy((partners[:, None] == places).argmax(1))
+            batch["lambda"] = torch.from_numpy(np.maximum(lam, 1 - lam)[rows]).float()
+        batch["ids"] = torch.from_numpy(ids[places])
+        if self.embeddings is not None:
+            batch["z0"] = take_rows(self.embeddings, ids[places])
+        if self.sampled is not None:
+            each = len(self.sampled) // len(self.sampling)
+            labels = random.choice(len(self.sampling), len(ids), p=self.sampling)
+            batch["z"] = take_rows(self.sampled, (labels * each + random.integers(each, size=len(ids)))[rows])
+            batch["z_labels"] = torch.from_numpy(labels[rows])
+        return batch
+
+    def loss(self, batch: Batch) -> Metrics:
+        def mixup(rows: Tensor) -> Tensor:
+            if not self.mixup_alpha:
+                return rows
+            lam = batch["lambda"].view(-1, *[1] * (rows.ndim - 1))
+            return torch.lerp(rows[batch["partner"]], rows[: len(lam)], lam)
+
+        ids = batch["ids"]
+        targets = self.log_prior.new_zeros(len(ids), len(self.log_prior))
+        targets.scatter_add_(1, self.target_classes[ids], self.target_weights[ids])
+
+        features = self.encoder(mixup(batch["images"])) if self.encoder else mixup(batch["z0"])
+        loss = F.cross_entropy(self.head(features) + self.log_prior, mixup(targets))
+        metrics = {"cross_entropy": loss}
+        if self.beta is not None:
+            metrics["drift"] = (features - F.normalize(mixup(batch["z0"]))).square().sum(1).mean()
+            loss = loss + self.beta * metrics["drift"]
+        if self.sampled is not None:
+            metrics["sampled_cross_entropy"] = F.cross_entropy(self.head(batch["z"]), batch["z_labels"])
+            loss = loss + self.sampled_weight * metrics["sampled_cross_entropy"]
+        return metrics | {"loss": loss}

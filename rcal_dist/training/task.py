@@ -1,0 +1,36 @@
+"""What the training loop needs to know of a method."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rcal_dist.data.loading.prefetch import Batch
+from rcal_dist.data.transforms.views import View
+
+Metrics = dict[str, Tensor]
+
+
+class Task(nn.Module):
+    """A step reads only its batch and the task's parameters and buffers, and updates those in place.
+
+    So the checkpoint is the state dict, and a step can be captured in a CUDA graph.
+    """
+
+    views: Mapping[str, View] = {}
+
+    def draw(self, ids: NDArray[np.int64], rows: slice, random: np.random.Generator) -> Batch:
+        """In a loader's worker: all but the views for `rows` of the global batch `ids`.
+
+        Draw for the whole batch and then slice, so that the number of ranks changes nothing.
+        """
+        return {"ids": torch.from_numpy(ids[rows])}
+
+    def loss(self, batch: Batch) -> Metrics:
+        """Scalars to log, of which `loss` is minimised. The batch has each view of its ids, [B, 3, S, S]."""
+        raise NotImplementedError
+
+    def after_step(self) -> None:
+        """Called without gradients, once the optimizer has stepped."""

@@ -1,0 +1,63 @@
+"""What a CUDA graph needs of every task, as far as the CPU can show it."""
+
+import copy
+
+import pytest
+import torch
+
+from rcal_dist.data.loading.sampler import Sampler
+from rcal_dist.data.transforms.views import View
+from rcal_dist.models.classifier import Classifier
+from rcal_dist.stages import finetune, pretrain
+from rcal_dist.stages.backbone import initial_encoder
+from rcal_dist.training.engine import Engine
+from rcal_dist.training.loader import Loader
+from rcal_dist.training.loop import Training, train
+from rcal_dist.training.optimizer import ParamGroup, make_optimizer, schedule
+from tests.support.commands import ROOT
+from tests.support.jobs import batch_of, job_for
+
+
+def of_stage(job, stage):
+    encoder = initial_encoder(job)
+    if stage == "pretrain":
+        return pretrain.training(job, encoder)
+    return finetune.training(job, Classifier(encoder, job.train.classes, 1))
+
+
+@pytest.mark.parametrize("stage", ["pretrain", "finetune"])
+def test_a_step_reads_its_batch_and_the_state_and_updates_that_in_place(tiny, finished_run, stage):
+    with job_for(*tiny, f"out={finished_run}") as job:
+        training = of_stage(job, stage)
+        task, engine = training.loader.task.train(), training.make_engine()
+
+        def addresses():
+            rates = [group["lr"] for group in engine.optimizer.param_groups]
+            return [tensor.data_ptr() for tensor in (*task.state_dict().values(), *rates)]
+
+        before = addresses()
+        for step in range(3):
+            engine.set_lr(0.1 * step)
+            engine.step(batch_of(training, step))
+        assert addresses() == before
+
+        fresh, batch = of_stage(job, stage).loader.task.train(), batch_of(training, 3)
+        fresh.load_state_dict(copy.deepcopy(task.state_dict()))
+        random_state = torch.get_rng_state()
+        torch.testing.assert_close(fresh.loss(batch), engine.step(batch), atol=0, rtol=0)
+        assert torch.equal(random_state, torch.get_rng_state())
+        engine.close()
+
+
+def test_the_manuals_task_trains(tiny, tmp_path):
+    page, names = (ROOT / "docs/extending.md").read_text(), {"View": View}
+    exec(next(block for block in page.split("```python") if "class Rotation" in block).split("```")[0], names)
+    with job_for(*tiny) as job:
+        encoder = initial_encoder(job)
+        task, before = names["Rotation"](encoder), copy.deepcopy(encoder.state_dict())
+        loader = Loader(
+            task, job.reader, Sampler(job.train.column("shard"), 12, 0), job.config.data, job.world
+        )
+        engine = Engine(task, make_optimizer("sgd", ParamGroup(task, 0.01, 0)), job.world)
+        train(Training("rotation", loader, lambda: engine, 5, schedule(5)), tmp_path, job.config, job.metrics)
+    assert not torch.equal(before["backbone.0.0.weight"], encoder.state_dict()["backbone.0.0.weight"])
