@@ -88,9 +88,8 @@ def main(shape: str, folder: Path, fraction: float) -> None:
             for step in range(1000):
                 loader.load(step)
     for name in "embed", "lof", "audit", "calibrate":
-        say(
-            f"== {name} stores {sum(file.stat().st_size for file in (folder / name).glob('*.*')) / 1e9:.2f} GB"
-        )
+        stored = sum(file.stat().st_size for file in (folder / name).glob("*.*"))
+        say(f"== {name} stores {stored / 1e9:.2f} GB")
     say((folder / "audit" / "summary.json").read_text())
 
 

@@ -24,7 +24,7 @@ HEAD_SAMPLING = 0.1
 
 @dataclass(frozen=True)
 class Mixture:
-    weights: dict[int, float]  # Class → its share of the mean and the covariance.
+    weights: dict[int, float]  # Class → its weight in the mean and the covariance.
     alpha: float = 0
 
 
@@ -42,24 +42,28 @@ def calibrate(
     alpha: float,
     by: Weighting,
 ) -> dict[int, Mixture]:
-    """means [K, D] and counts [K] → a blend for each class that has samples. Head classes keep theirs."""
+    """means [K, D] and counts [K] → a mixture for each class with samples. Head classes keep theirs."""
     heads = head_classes(counts)
-    head_means, blends = means[heads], {}
+    head_means, mixtures = means[heads], {}
     for label in np.flatnonzero(counts).tolist():
         if label in heads:
-            blends[label] = Mixture({label: 1})
+            mixtures[label] = Mixture({label: 1})
             continue
         squared = np.maximum(np.square(head_means - means[label]).sum(1), 1e-30)
         nearest = np.argsort(squared, kind="stable")[:q]
         sizes, squared = counts[heads[nearest]], squared[nearest]
         pull = {"distance": sizes * squared, "inverse_distance": sizes / squared, "uniform": sizes**0}[by]
         borrowed = zip(heads[nearest].tolist(), (gamma * pull / pull.sum()).tolist(), strict=True)
-        blends[label] = Mixture({label: 1 - gamma, **dict(borrowed)}, alpha)
-    return blends
+        mixtures[label] = Mixture({label: 1 - gamma, **dict(borrowed)}, alpha)
+    return mixtures
 
 
 def sample(
-    blend: Mixture, means: Tensor, factor_of: Callable[[int], Tensor], count: int, generator: torch.Generator
+    mixture: Mixture,
+    means: Tensor,
+    factor_of: Callable[[int], Tensor],
+    count: int,
+    generator: torch.Generator,
 ) -> Tensor:
     """[count, D] draws from N(μ′, Σ′). Covariances of independent draws add, so Σ′ is never formed."""
 
@@ -67,8 +71,8 @@ def sample(
         return torch.randn(count, columns, generator=generator, dtype=means.dtype, device=means.device)
 
     # α·𝟏 has rank one: it is a single number added to every coordinate.
-    draws = (math.sqrt(blend.alpha) * noise(1)).repeat(1, means.shape[1])
-    for label, weight in blend.weights.items():
+    draws = (math.sqrt(mixture.alpha) * noise(1)).repeat(1, means.shape[1])
+    for label, weight in mixture.weights.items():
         factor = factor_of(label)
         draws.add_(means[label], alpha=weight).addmm_(noise(len(factor)), factor, alpha=math.sqrt(weight))
     return draws

@@ -43,10 +43,7 @@ def run(config: Config, last: str | None = None) -> dict[str, Any]:
     stopped = None
     with join(config.runtime) as world:
         job = Job(config, world)
-        finished = world.on_main(lambda: set(_checked_survey(job, last).finished))
-        for name in names:
-            if name not in finished:
-                STAGES[name].check(job)
+        world.on_main(lambda: _check(job, names, last))
         try:
             with _claimed(job), _recorded(job):
                 for name, state in world.on_main(lambda: _make_room(job, names, last)).items():
@@ -58,6 +55,13 @@ def run(config: Config, last: str | None = None) -> dict[str, Any]:
     if stopped:
         raise stopped
     return layout.read_json(job.folder("evaluate") / layout.SCORES_FILE) if job.test else {}
+
+
+def _check(job: Job, names: list[str], last: str | None) -> None:
+    """Before anything moves, and only for the stages that will run."""
+    finished = _checked_survey(job, last).finished
+    for name in [name for name in names if name not in finished]:
+        STAGES[name].check(job)
 
 
 def _checked_survey(job: Job, last: str | None) -> Survey:

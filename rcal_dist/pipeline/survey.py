@@ -96,10 +96,8 @@ class Survey:
 
     def describe(self, name: str) -> str:
         """Of a finished stage."""
-        line, record = (
-            f"{name}: up to date in {self.job.folder(name)}",
-            self.record(name, self.finished[name]),
-        )
+        record = self.record(name, self.finished[name])
+        line = f"{name}: up to date in {self.job.folder(name)}"
         if record and (older := record.older_stages(self.wanted[name])):
             made = ", ".join(f"version {record.versions.get(stage, 1)} of {stage}" for stage in older)
             line += f". rcal {record.release} made it, with {made}. Delete it to have it made anew."
@@ -119,15 +117,11 @@ class Survey:
         return release_0_1.records_by_fingerprint(self.job)
 
     def _fitting(self, name: str, candidates: Iterable[Path]) -> Path | None:
-        wanted, any_version = self.wanted.get(name), STAGES[name].trains or name in self.pinned
         # All are read, so that all of 0.1's are upgraded while their settings are still known.
-        for folder, record in [(folder, self.record(name, folder)) for folder in candidates]:
-            if (
-                record
-                and wanted
-                and not record.differences(wanted)
-                and (any_version or not record.older_stages(wanted))
-            ):
+        found = {folder: record for folder in candidates if (record := self.record(name, folder))}
+        any_version, wanted = STAGES[name].trains or name in self.pinned, self.wanted.get(name)
+        for folder, record in found.items():
+            if wanted and not record.differences(wanted) and (any_version or not record.older_stages(wanted)):
                 return folder
         return None
 

@@ -7,9 +7,9 @@ import pytest
 import webdataset
 from PIL import Image
 
+from rcal_dist import atomic
 from rcal_dist.data import decode
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.ingest import pack
 from tests.support.commands import refused, succeeds
 from tests.support.datasets import contents, summary
 from tests.support.images import picture, write_class_folders, write_file
@@ -71,7 +71,7 @@ def test_shrinks_only_larger_images(tmp_path):
 
 def test_resumes_without_rewriting_finished_shards(tmp_path, datasets, monkeypatch):
     command = "pack", datasets / "train images", tmp_path / "set", "--shard-size=50", "--workers=1"
-    replacing = pack.atomic.replacing
+    replacing = atomic.replacing
 
     def full_at_the_second_shard(path):
         if path.name == "000001.tar":
@@ -79,7 +79,7 @@ def test_resumes_without_rewriting_finished_shards(tmp_path, datasets, monkeypat
         return replacing(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(pack.atomic, "replacing", full_at_the_second_shard)
+        patch.setattr(atomic, "replacing", full_at_the_second_shard)
         assert "No space left" in refused(*command)
     first = (tmp_path / "set/shards/000000.tar").stat()
     succeeds(*command)

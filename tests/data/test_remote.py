@@ -67,8 +67,8 @@ def test_the_cache_stays_within_its_size_and_heals(tmp_path, shards):
         reader = Reader(Dataset(tmp_path / "set"), ChunkCache(tmp_path / "cache", 10_000))
         for sample in range(58):
             assert reader.read(sample) == picture(sample)
-            assert 0 < sum(path.stat().st_size for path in (tmp_path / "cache").glob("*.chunk")) <= 10_000
-        for path in (tmp_path / "cache").glob("*.chunk"):
+            assert 0 < sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.chunk")) <= 10_000
+        for path in (tmp_path / "cache").rglob("*.chunk"):
             os.truncate(path, 10)
         assert reader.read(57) == picture(57)
 

@@ -32,12 +32,13 @@ def holders(folder):
     return [path for path, data in snapshot(folder).items() if SECRET.encode() in data]
 
 
-def test_a_tracking_password_reaches_no_file_message_or_store(tiny, tmp_path):
+def test_a_tracking_password_reaches_no_file_message_or_store(tiny, tmp_path, monkeypatch):
     uri, out = f"http://me:{SECRET}@127.0.0.1:{free_port()}", tmp_path / "run"
     settings = *tiny, *ERM, "finetune.epochs=1", "tracking.enabled=true", f"tracking.uri={uri}", f"out={out}"
     assert SECRET not in succeeds("run", *settings).output + rcal("doctor", *settings).output
     assert SECRET not in rcal("run", *settings, f"tracking.url={uri}", uri).output
-    deliver(out, f"sqlite:///{tmp_path}/store.db", "rcal")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store := f"sqlite:///{tmp_path}/store.db")
+    deliver(out, store, "rcal")
     assert not holders(tmp_path)
 
 

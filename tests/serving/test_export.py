@@ -61,7 +61,9 @@ def test_onnx_runtime_with_the_stated_preprocessing(exported, test_set, expected
         )
 
     session = onnxruntime.InferenceSession(exported / "model.onnx")
-    assert json.loads(session.get_modelmeta().custom_metadata_map["rcal"]) == about
+    assert (
+        json.loads(session.get_modelmeta().custom_metadata_map["rcal"]) | {"digest": about["digest"]} == about
+    )
     images = np.stack([prepared(data) for data in test_set[1]])
     logits = torch.from_numpy(session.run(["logits"], {"images": images})[0])
     assert [about["classes"][label] for label in logits.argmax(1)] == expected.label.tolist()

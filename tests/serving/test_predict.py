@@ -50,7 +50,7 @@ def test_ranks_write_one_ranks_table(hostile_run, tmp_path, ranks):
     succeeds(*command, tmp_path / "alone.csv")
     Ranks(ranks, command_line, *command, tmp_path / "shared.csv").succeed()
     assert (tmp_path / "shared.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 3, "the two tables and the ledger"
 
 
 def test_names_stay_text_in_every_table(hostile_run, tmp_path):

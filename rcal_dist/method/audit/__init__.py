@@ -2,7 +2,7 @@
 
 Two closed-form classifiers score each row without using that row's label: the cosine to each
 class's prototype, which is fair to rare classes, and ridge regression, which separates similar
-ones. Their blend is p(true class | x). EM fits the blend, the true class counts and a noise matrix
+ones. Their weighted sum gives p(true class | x). EM fits the weights, the true class counts and a transition matrix
 T[true, given] to the given labels, and Bayes' rule gives q(true class | x, given label).
 The classifiers are then refitted with doubtful rows weighted down. They never train on a suggested
 label: with relabelling, rare classes drift into their large neighbors.
