@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rcal_dist import atomic
-from rcal_dist.config import Config, load_config
+from rcal_dist.config import load_config
 from rcal_dist.data.classes import read_classes
 from rcal_dist.data.dataset import fingerprint
 from rcal_dist.data.ingest.pack import pack
@@ -36,18 +36,19 @@ def packed(data: Path, work: Path, name: str, column: str) -> list[str]:
     return settings
 
 
-def kept(work: Path, config: Config, measure: Callable[..., dict[str, Any]], *more: object) -> dict[str, Any]:
-    """`measure(config, *more)`, made once for each config and each version of the stages."""
-    made_by = [config.model_dump(), {name: stage.version for name, stage in STAGES.items()}]
-    path = work / "results" / f"{measure.__name__}-{fingerprint(made_by)}.json"
+def kept(work: Path, key: object, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Measured once for each key and each version of the stages."""
+    versions = {name: stage.version for name, stage in STAGES.items()}
+    path = work / "results" / f"{fingerprint([key, versions])}.json"
     if not path.exists():
-        atomic.write_json(path, measure(config, *more))
+        atomic.write_json(path, measure())
     return json.loads(path.read_bytes())
 
 
 def scores(work: Path, preset: str, *settings: str) -> dict[str, Any]:
     """A whole run's test metrics."""
-    return kept(work, load_config(preset, ["tracking.enabled=false", *settings]), runner.run)
+    config = load_config(preset, ["tracking.enabled=false", *settings])
+    return kept(work, config.model_dump(), lambda: runner.run(config))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -27,9 +27,10 @@ def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
     return runner.run(load_config(config))
 
 
-def audit(embeddings: ArrayLike, labels: ArrayLike) -> pd.DataFrame:
+def audit(embeddings: ArrayLike, labels: ArrayLike, verified: ArrayLike | None = None) -> pd.DataFrame:
     """Find the wrong labels among N, from embeddings [N, D] of any scale, which may be a memory map.
 
+    `verified` [N] marks the labels that are known to be right.
     Returns the columns of `samples.csv`, with a row for each sample in input order.
     `attrs["classes"]` holds the rows of `classes.csv`.
     """
@@ -37,7 +38,9 @@ def audit(embeddings: ArrayLike, labels: ArrayLike) -> pd.DataFrame:
 
     from rcal_dist.pipeline.standalone_audit import audit_arrays
 
-    samples, classes = audit_arrays(np.asarray(embeddings), np.asarray(labels))
+    given = np.asarray(labels)
+    trusted = np.zeros(given.shape, bool) if verified is None else np.asarray(verified)
+    samples, classes = audit_arrays(np.asarray(embeddings), given, trusted)
     frame = samples.to_pandas()
     frame.attrs["classes"] = classes.to_pylist()
     return frame

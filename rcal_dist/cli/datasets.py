@@ -34,7 +34,9 @@ def pack(
     drop_unlisted: Annotated[
         bool, Option("--drop-unlisted", help="Leave out labels not in --classes.")
     ] = False,
-    split: Annotated[str | None, Option(help="Of a root: train (the default), val or test.")] = None,
+    split: Annotated[
+        str | None, Option(help="Of a root: train (the default), val or test; or Clothing1M's train+clean.")
+    ] = None,
     subset: Annotated[
         int | None, Option(min=1, help="WebVision's first N classes, from Google only.")
     ] = None,

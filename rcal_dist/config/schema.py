@@ -73,7 +73,7 @@ class Parts(Section):
     pseudo_labels: bool | None = None
     """Train doubtful images towards the class that the audit suggests."""
     prototypes: bool | None = None
-    """At the end, embed the training set again and add each class's prototype to the head."""
+    """After training, average the head with a nearest-class-mean classifier."""
 
 
 class Data(Section):

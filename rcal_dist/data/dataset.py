@@ -18,7 +18,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.ownership import ANY_CONTENT, OwnedFolder
 from rcal_dist.redaction import redact
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, PARTS = "manifest.json", ".parts"
 UNKNOWN = -1
 
@@ -32,6 +32,7 @@ INDEX = pa.schema(
         "label": pa.int32(),
         "truth": pa.int32(),
         "hash": pa.uint64(),
+        "verified": pa.bool_(),  # From format 2 on.
     }
 )
 SKIPPED = pa.schema({"key": pa.string(), "reason": pa.string()})
@@ -83,15 +84,18 @@ class Dataset:
 
     @cached_property
     def labels_digest(self) -> str:
-        return fingerprint([self.images_digest, content_hash(self.labels.data), self.classes])
+        verified = content_hash(np.flatnonzero(self.column("verified")).data)
+        return fingerprint([self.images_digest, content_hash(self.labels.data), self.classes, verified])
 
     def column(self, name: str) -> NDArray[Any]:
         """One numeric column, read a row group at a time so that it is in memory only once."""
         if name not in self._columns:
-            values = np.empty(len(self), INDEX.field(name).type.to_pandas_dtype())
+            values = np.zeros(len(self), INDEX.field(name).type.to_pandas_dtype())
             start = 0
-            for batch in self._index().iter_batches(columns=[name], use_threads=False):
-                values[start : start + len(batch)] = np.from_dlpack(batch[name])
+            stored = name != "verified" or self.manifest["format_version"] > 1
+            for batch in self._index().iter_batches(columns=[name], use_threads=False) if stored else []:
+                numbers = batch[name].cast(pa.uint8()) if name == "verified" else batch[name]
+                values[start : start + len(batch)] = np.from_dlpack(numbers)
                 start += len(batch)
             self._columns[name] = values
         return self._columns[name]
@@ -132,7 +136,11 @@ def write_dataset(
 ) -> Dataset:
     """Number the samples and publish them. `origin` fingerprints the command that made the dataset."""
     samples = samples.append_column("id", pa.array(np.arange(len(samples))))
-    samples = samples.select(INDEX.names).cast(INDEX)
+    verified = (
+        samples["verified"] if "verified" in samples.column_names else pa.nulls(len(samples), pa.bool_())
+    )
+    samples = samples.select(INDEX.names[:-1]).append_column("verified", verified.fill_null(False))
+    samples = samples.cast(INDEX)
     for name, table in ("index", samples), ("skipped", skipped):
         with owned(folder).writing(f"{name}.parquet") as temporary:
             pq.write_table(table, temporary, row_group_size=65536, use_dictionary=False, compression="zstd")

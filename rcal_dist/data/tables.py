@@ -15,6 +15,7 @@ from rcal_dist.errors import UserError, some_of
 MAX_BYTES = 2 * 2**30
 SEPARATORS = ",;\t|"
 ROWS_SEARCHED_FOR_HEADER = 20
+YES, NO = {"true", "t", "yes", "y", "x", "1", "1.0"}, {"false", "f", "no", "n", "", "nan", "0", "0.0"}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -37,6 +38,14 @@ def read_columns(path: Path, required: Sequence[str], optional: Sequence[str] = 
         return _read_separated(path, required, optional)
     except (csv.Error, pa.ArrowException) as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None
+
+
+def read_flags(path: Path, column: str, cells: Sequence[str]) -> list[bool]:
+    if unclear := {cell for cell in set(cells) if cell.casefold() not in YES | NO}:
+        raise UserError(
+            f"{path}: the column {column!r} takes true or false, not {some_of(sorted(unclear), 3)}."
+        )
+    return [cell.casefold() in YES for cell in cells]
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,7 @@
 """What a job changes in its process, and putting it back for a caller such as a notebook."""
 
 import ctypes
+import gc
 import os
 import platform
 import warnings
@@ -8,6 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+# A finished job's process group lingers as garbage. A forked child that collected it would wait for ever for
+# its threads, so children leave inherited objects alone.
+os.register_at_fork(after_in_child=gc.freeze)
 
 
 @contextmanager

@@ -33,13 +33,24 @@ class Head(nn.Linear):
         self.gain.copy_((self.LENGTH / spread).clamp(max=self.MOST_GAIN))
 
     @torch.no_grad()
-    def add(self, matrix: Tensor, bias: Tensor) -> None:
-        """Add `features @ matrix.T + bias` to the logits."""
-        self.weight.add_(matrix / self.gain)
-        self.bias.add_(bias + matrix @ self.centre)
+    def average_with(self, matrix: Tensor, bias: Tensor) -> None:
+        """The logits become the mean of their own and `features @ matrix.T + bias`."""
+        self.weight.lerp_(matrix / self.gain, 0.5)
+        self.bias.lerp_(bias + matrix @ self.centre, 0.5)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward((input - self.centre) * self.gain)
+
+
+class OutlierHead(nn.Module):
+    """Features [B, dim] → the probability [B] of "no class", from the fit to the nearest class."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Buffer(weight), nn.Buffer(bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (self.bias - (features @ self.weight.T).amax(1)).sigmoid()
 
 
 class Classifier(nn.Module):
@@ -47,6 +58,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.encoder, self.head = encoder, Head(encoder.dim, len(classes))
         self.classes, self.crop_fraction = classes, crop_fraction
+        self.outlier: OutlierHead | None = None  # Fitted after training. Models of release 0.1 have none.
 
     def forward(self, images: Tensor) -> Tensor:
         """[B, 3, S, S] in [0, 1] → logits [B, K], in the order of `classes`."""
@@ -71,5 +83,7 @@ class Classifier(nn.Module):
         with torch.random.fork_rng([]):
             encoder = Encoder(about["backbone"], about["image_size"], timm=about.get("timm"))
             model = cls(encoder, about["classes"], about["crop_fraction"])
+        if "outlier.weight" in weights:
+            model.outlier = OutlierHead(weights["outlier.weight"], weights["outlier.bias"])
         model.load_state_dict(weights)
         return model.eval()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rcal_dist import atomic
 from rcal_dist.config.schema import Runtime
 from rcal_dist.data.classes import class_members, number_classes
-from rcal_dist.data.tables import read_columns
+from rcal_dist.data.tables import read_columns, read_flags
 from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError
 from rcal_dist.layout import AUDIT_TABLES, SUMMARY_FILE
@@ -31,7 +31,7 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
         embeddings = np.lib.format.open_memmap(embeddings_file, mode="r")
     except ValueError as error:
         raise UserError(f"{embeddings_file} is not a .npy file of numbers: {error}") from None
-    columns = read_columns(labels_file, [label_column], ["key", "path"])
+    columns = read_columns(labels_file, [label_column], ["key", "path", "verified"])
     texts = columns[label_column]
     if "" in texts:
         raise UserError(f"{labels_file}: row {texts.index('') + 1} of the column {label_column!r} is empty.")
@@ -42,13 +42,16 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
     classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
     labels = np.array([numbers[text] for text in texts])
     keys = pa.array(columns.get("key") or columns.get("path") or np.arange(len(labels)))
+    verified = np.array(read_flags(labels_file, "verified", columns.get("verified", [""] * len(labels))))
     _check(embeddings, labels, len(classes))
     with join(Runtime()) as world, folder.scratch() as own:
         scratch = world.all_gather_object(own)[0]
-        found, lof = _examine(embeddings, labels, len(classes), scratch, world)
+        found, lof = _examine(embeddings, labels, verified, len(classes), scratch, world)
 
         def write() -> dict[str, Any]:
-            summary = tables.write_tables(scratch / "tables", found, lof, keys, labels, classes)
+            summary = tables.write_tables(
+                scratch / "tables", found, tables.Samples(keys, labels, verified, lof), classes
+            )
             atomic.write_json(scratch / "tables" / SUMMARY_FILE, summary)
             folder.take(scratch / "tables")
             return summary
@@ -56,16 +59,24 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
         return world.on_main(write)
 
 
-def audit_arrays(embeddings: NDArray[Any], given: NDArray[Any]) -> tuple[pa.Table, pa.Table]:
+def audit_arrays(
+    embeddings: NDArray[Any], given: NDArray[Any], verified: NDArray[Any]
+) -> tuple[pa.Table, pa.Table]:
     """The tables of samples and of classes, in this process alone. Labels keep their type."""
     if given.ndim != 1 or pa.array(given, from_pandas=True).null_count:
         raise UserError("Expected one label for each row, and none missing.")
+    if verified.shape != given.shape or not np.isin(verified, [0, 1]).all():
+        raise UserError("Expected `verified` as one True or False for each row.")
+    verified = verified.astype(bool)
     classes, labels = np.unique(given, return_inverse=True)
     _check(embeddings, labels, len(classes))
     with tempfile.TemporaryDirectory() as scratch:
-        found, lof = _examine(embeddings, labels, len(classes), Path(scratch), alone())
-    names, keys = pa.array(classes), pa.array(np.arange(len(labels)))
-    return tables.samples_table(found, lof, keys, labels, names), tables.classes_table(found, labels, names)
+        found, lof = _examine(embeddings, labels, verified, len(classes), Path(scratch), alone())
+    names, samples = (
+        pa.array(classes),
+        tables.Samples(pa.array(np.arange(len(labels))), labels, verified, lof),
+    )
+    return tables.samples_table(found, samples, names), tables.classes_table(found, labels, names)
 
 
 def _check(embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int) -> None:
@@ -81,11 +92,16 @@ def _check(embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: i
 
 
 def _examine(
-    embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, scratch: Path, world: World
+    embeddings: NDArray[Any],
+    labels: NDArray[np.integer],
+    verified: NDArray[np.bool_],
+    num_classes: int,
+    scratch: Path,
+    world: World,
 ) -> tuple[Audit, NDArray[np.float32]]:
     mine = blocks(embeddings, world.own_rows(len(labels)))
     first_bad = next((row for index, z in mine for row in index[(z * 0).sum(1).isnan()].tolist()), None)
     if bad := [row for row in world.all_gather_object(first_bad) if row is not None]:
         raise UserError(f"Row {bad[0]} of the embeddings holds NaN or infinity.")
     lof = lof_by_class(embeddings, class_members(labels, num_classes), scratch, world)
-    return audit(embeddings, labels, num_classes, world), lof
+    return audit(embeddings, labels, num_classes, world, verified=verified), lof

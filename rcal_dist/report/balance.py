@@ -13,8 +13,6 @@ SOURCES_SHOWN = 3
 def balance(run: RunFiles) -> dict[str, Any]:
     classes, counts, found = run.train.classes, run.train.class_counts, run.findings
     mixtures = run.json("calibrate", MIXTURES_FILE)
-    corrected = found["joint"].sum(1) if found else None
-    right = found["joint"].diagonal() if found else None
 
     def row(label: int) -> dict[str, Any]:
         name = classes[label]
@@ -22,8 +20,9 @@ def balance(run: RunFiles) -> dict[str, Any]:
         return {
             "name": name,
             "given": counts[label],
-            "noise": None if right is None else max(counts[label] - right[label], 0) / max(counts[label], 1),
-            "corrected": None if corrected is None else corrected[label],
+            "flips": found and found["flips"][label] / max(counts[label], 1),
+            "junk": found and found["junk"][label] / max(counts[label], 1),
+            "corrected": found and found["class_sizes"][label],
             "sources": [source for source in sources if source[0] != name][:SOURCES_SHOWN],
             "is_head": len(sources) == 1,
         }

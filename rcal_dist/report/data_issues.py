@@ -30,17 +30,21 @@ def data_issues(run: RunFiles) -> dict[str, Any]:
 
 def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
     found, classes = run.findings, run.train.classes
-    wrong = _highest_first(found["mislabelled"], found["rival_probability"])
-    outliers = _highest_first(found["outlier"], found["outlier_score"])
-    pair_of = run.train.labels[wrong].astype(np.int64) * len(classes) + found["rival"][wrong]
+    wrong = _highest_first(found["mislabelled"], found["alternative_probability"])
+    outliers = _highest_first(found["outlier"], found["outlier_probability"])
+    pair_of = run.train.labels[wrong].astype(np.int64) * len(classes) + found["alternative_label"][wrong]
     pairs, counts = np.unique(pair_of, return_counts=True)
     return {
         "summary": run.json("audit", SUMMARY_FILE),
+        "rates": {kind: float(found[kind].sum()) / len(run.train) for kind in ("flips", "junk")},
         "informative": bool(found["informative"]),
         "wrong": [
             thumbnails.card(i)
-            | {"suggested": classes[found["rival"][i]], "sure": found["rival_probability"][i]}
-            for i in _varied(wrong, found["rival"][wrong])
+            | {
+                "suggested": classes[found["alternative_label"][i]],
+                "sure": found["alternative_probability"][i],
+            }
+            for i in _varied(wrong, found["alternative_label"][wrong])
         ],
         "outliers": [thumbnails.card(i) for i in outliers[:OUTLIERS]],
         "pairs": [

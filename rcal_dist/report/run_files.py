@@ -10,7 +10,7 @@ from rcal_dist import layout
 from rcal_dist.config import Config
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.errors import UserError
-from rcal_dist.tensor_file import load_tensors
+from rcal_dist.findings_file import load_findings
 
 MOST_CLASS_ROWS = 2000
 
@@ -35,9 +35,7 @@ class RunFiles:
     def findings(self) -> dict[str, NDArray[Any]]:
         """Not from samples.csv, which is the user's to edit."""
         path = self.config.out / "audit" / layout.FINDINGS_FILE
-        return (
-            {name: tensor.numpy() for name, tensor in load_tensors(path)[0].items()} if path.exists() else {}
-        )
+        return {name: tensor.numpy() for name, tensor in load_findings(path).items()} if path.exists() else {}
 
     @cached_property
     def by_size(self) -> list[int]:

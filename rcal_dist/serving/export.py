@@ -116,15 +116,26 @@ def _for_timm(model: Model, folder: Path) -> None:
     atomic.write_json(folder / "config.json", config)
 
 
+class _WithOutlierProbability(torch.nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.encoder, self.head, self.outlier = model.encoder, model.head, model.outlier
+
+    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        assert self.outlier
+        features = self.encoder(images)
+        return self.head(features), self.outlier(features)
+
+
 def _as_onnx(model: Model, path: Path) -> None:
     size = model.encoder.image_size
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # The exporter's notes on torch's own internals.
         program = torch.onnx.export(
-            model,
+            _WithOutlierProbability(model).eval() if model.outlier else model,
             (torch.zeros(2, 3, size, size),),
             input_names=["images"],
-            output_names=["logits"],
+            output_names=["logits", *["outlier_probability"] * bool(model.outlier)],
             dynamic_shapes=({0: "batch"},),
             verbose=False,
         )

@@ -47,7 +47,14 @@ class Model(Classifier):
         size = max(PIXELS_A_BATCH // self.encoder.image_size**2, 1)
         batches = (self.views(listed[start : start + size]) for start in range(0, len(listed), size))
         rows = [row for pixels, errors in batches for row in self.rows(pixels, errors, top_k)]
-        return pd.DataFrame(rows, columns=self.columns(top_k))
+        return pd.DataFrame(rows, columns=self.columns(top_k)).astype({"outlier_probability": float})
+
+    def outlier_probability(self, images: Tensor) -> Tensor:
+        """[B]: that each preprocessed image is of none of the classes. NaN for a model of release 0.1."""
+        return self._outlier_probability(self.encoder(images))
+
+    def _outlier_probability(self, features: Tensor) -> Tensor:
+        return self.outlier(features) if self.outlier else features.new_full((len(features),), torch.nan)
 
     def view(self, image: AnyImage) -> Tensor:
         if not isinstance(image, bytes | Image.Image):
@@ -67,15 +74,22 @@ class Model(Classifier):
 
     def columns(self, top_k: int) -> list[str]:
         suffixes = ["", *(f"_{place}" for place in range(2, min(top_k, len(self.classes)) + 1))]
-        return [name + suffix for suffix in suffixes for name in ("label", "probability")] + ["error"]
+        return [name + suffix for suffix in suffixes for name in ("label", "probability")] + [
+            "error",
+            "outlier_probability",
+        ]
 
     def rows(self, pixels: Tensor, errors: Sequence[str], top_k: int) -> Iterator[list[object]]:
         """What `views` made → the cells under `columns`."""
         with torch.no_grad():
-            logits = self(as_floats(pixels.to(self.head.weight.device)))
-        probabilities, labels = logits.softmax(1).topk(min(top_k, len(self.classes)))
-        for best, chances, error in zip(labels.tolist(), probabilities.tolist(), errors, strict=True):
+            features = self.encoder(as_floats(pixels.to(self.head.weight.device)))
+            probabilities, labels = self.head(features).softmax(1).topk(min(top_k, len(self.classes)))
+        outliers = self._outlier_probability(features).tolist()
+        for best, chances, outlier, error in zip(
+            labels.tolist(), probabilities.tolist(), outliers, errors, strict=True
+        ):
             cells = [
                 cell for k, p in zip(best, chances, strict=True) for cell in (self.classes[k], round(p, 6))
             ]
-            yield [*([None] * len(cells) if error else cells), error]
+            known = self.outlier and not error
+            yield [*([None] * len(cells) if error else cells), error, round(outlier, 6) if known else None]

@@ -39,10 +39,10 @@ def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[
         def rows() -> Iterator[Sequence[object]]:
             nonlocal failures
             for row in _own_rows(model.to(world.device), entries, top_k, world):
-                failures += bool(row[-1])
+                failures += bool(row[header.index("error")])
                 yield row
             if world.rank == world.size - 1:
-                yield from ([key, *[None] * (len(header) - 2), reason] for key, reason in skipped)
+                yield from ([key, *[None] * (len(header) - 3), reason, None] for key, reason in skipped)
 
         write_csv(pieces[world.rank], header, rows())
         failures = sum(world.all_gather_object(failures))

@@ -14,6 +14,7 @@ from rcal_dist.data.dataset import content_hash
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped, UserError
+from rcal_dist.findings_file import load_findings, save_findings
 from rcal_dist.layout import AUDIT_TABLES, FINDINGS_FILE, SUMMARY_FILE
 from rcal_dist.method import audit as method
 from rcal_dist.stages import audit_tables as tables
@@ -21,24 +22,20 @@ from rcal_dist.stages import lof
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Cost, Inputs, Stage
-from rcal_dist.tensor_file import load_tensors, save_tensors
 
 BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
-STORED_AS = {"alternative_label": "rival", "alternative_probability": "rival_probability"}
 
 
 def run(job: Job, folder: Path) -> None:
     train = job.train
-    found = audit(stored_embeddings(job), train.labels, len(train.classes), job.world, job.config.seed)
+    labels, verified = train.labels, train.column("verified")
+    found = audit(stored_embeddings(job), labels, len(train.classes), job.world, job.config.seed, verified)
 
     def write() -> None:
-        save_tensors(
-            folder / FINDINGS_FILE,
-            {STORED_AS.get(name, name): tensor for name, tensor in vars(found).items()},
-        )
-        keys = train.table(["key"])["key"]
-        summary = tables.write_tables(folder, found, lof.stored_lof(job), keys, train.labels, train.classes)
-        summary |= tables.score_against_truth(found, train.labels, train.column("truth"))
+        save_findings(folder / FINDINGS_FILE, vars(found))
+        samples = tables.Samples(train.table(["key"])["key"], labels, verified, lof.stored_lof(job))
+        summary = tables.write_tables(folder, found, samples, train.classes)
+        summary |= tables.score_against_truth(found, labels, train.column("truth"))
         atomic.write_json(folder / SUMMARY_FILE, summary)
         job.metrics.log("audit", 0, summary)
         say(f"audit: {tables.in_words(summary)}")
@@ -47,23 +44,30 @@ def run(job: Job, folder: Path) -> None:
 
 
 def audit(
-    embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int, world: World, seed: int = 0
+    embeddings: NDArray[Any],
+    labels: NDArray[np.integer],
+    num_classes: int,
+    world: World,
+    seed: int = 0,
+    verified: NDArray[np.bool_] | None = None,
 ) -> method.Audit:
     def all_reduce(tensor: Tensor) -> Tensor:
         if world.any(preemption.requested()):
             raise Stopped("the audit will start again")
         return world.all_reduce_sum(tensor).to(tensor.device)
 
-    given, mine = torch.from_numpy(labels.astype(np.int64)).to(world.device), world.own_rows(len(labels))
-    found = method.audit(embeddings, given, num_classes, mine.to(world.device), all_reduce, seed)
+    y, mine = torch.from_numpy(labels.astype(np.int64)).to(world.device), world.own_rows(len(labels))
+    trusted = (
+        torch.zeros_like(y, dtype=torch.bool) if verified is None else torch.tensor(verified).to(y.device)
+    )
+    found = method.Auditor(embeddings, y, trusted, num_classes, mine.to(y.device), all_reduce, seed).run()
     if not found.informative:
         warn("The embeddings do not predict the labels, so the audit flags nothing. Use a stronger backbone.")
     return found
 
 
 def stored_audit(job: Job) -> method.Audit:
-    stored = load_tensors(job.folder("audit") / FINDINGS_FILE)[0]
-    return method.Audit(**{name: stored[STORED_AS.get(name, name)] for name in method.Audit.__annotations__})
+    return method.Audit(**load_findings(job.folder("audit") / FINDINGS_FILE))
 
 
 def _inputs(job: Job) -> Inputs:
@@ -81,7 +85,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=1,
+    version=2,
     wanted=lambda config: config.recipe != "erm",
     reads=lambda config: ["embed", "lof"],
     inputs=_inputs,
@@ -91,7 +95,8 @@ STAGE = Stage(
     kept=True,
     check=_check,
     cost=lambda config, sizes: Cost(
-        BYTES_A_ROW * sizes.images + 40 * len(sizes.class_counts) ** 2, TABLE_BYTES_A_ROW * sizes.images
+        BYTES_A_ROW * sizes.images + 32 * len(sizes.class_counts) * sizes.dim,
+        TABLE_BYTES_A_ROW * sizes.images,
     ),
     run=run,
 )

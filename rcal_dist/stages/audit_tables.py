@@ -1,7 +1,7 @@
 """The audit's findings as tables for people."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,63 +12,70 @@ from rcal_dist.data.tables import write_csv
 from rcal_dist.layout import CLASSES_TABLE, SAMPLES_TABLE
 from rcal_dist.method.audit import Audit
 
-CONFUSIONS_LISTED = 3
-
 Labels = NDArray[np.integer]
 
 
-def samples_table(
-    found: Audit, lof: NDArray[np.floating], keys: pa.Array, labels: Labels, names: pa.Array
-) -> pa.Table:
-    mislabelled, outlier = found.mislabelled.numpy(), found.outlier.numpy()
+class Samples(NamedTuple):
+    keys: pa.Array
+    labels: Labels
+    verified: NDArray[np.bool_]
+    lof: NDArray[np.floating]
+
+
+def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
+    mislabelled, outlier, labels = found.mislabelled.numpy(), found.outlier.numpy(), samples.labels
     original = found.duplicate_of.numpy()
     kinds = pa.array(["", "mislabelled", "outlier", "duplicate"])
     return pa.table(
         {
             "id": np.arange(len(labels)),
-            "key": keys,
+            "key": samples.keys,
             "label": names.take(labels),
             "suggested_label": names.take(np.where(mislabelled, found.alternative_label.numpy(), labels)),
             "issue_score": found.score.numpy(),
             "is_issue": mislabelled | outlier,
             "issue": kinds.take(np.select([mislabelled, outlier, original >= 0], [1, 2, 3], 0)),
-            "lof": lof,
+            "lof": samples.lof,
             "outlier_score": found.outlier_score.numpy(),
-            "duplicate_of": keys.take(pa.array(original, mask=original < 0)),
+            "duplicate_of": samples.keys.take(pa.array(original, mask=original < 0)),
+            "outlier_probability": found.outlier_probability.numpy(),
+            "verified": samples.verified,
         }
     )
 
 
 def classes_table(found: Audit, labels: Labels, names: pa.Array) -> pa.Table:
-    """`noise_rate` is the share of a label's images that belong elsewhere, mostly to `confused_with_1`."""
-    given, joint = np.bincount(labels, minlength=len(names)), found.joint
+    given = np.bincount(labels, minlength=len(names))
     columns = {
         "label": names,
         "num_samples": given,
         "num_flagged": np.bincount(labels[(found.mislabelled | found.outlier).numpy()], minlength=len(names)),
-        "noise_rate": (given - joint.diag().numpy()).clip(min=0) / given.clip(min=1),
-        "corrected_count": joint.sum(1).numpy(),
+        "noise_rate": (found.flips + found.junk).numpy() / given.clip(min=1),
+        "corrected_count": found.class_sizes.numpy(),
     }
-    images, classes = joint.T.clone().fill_diagonal_(0).topk(min(CONFUSIONS_LISTED, len(names)))
-    for place, (count, true) in enumerate(zip(images.T.numpy(), classes.T.numpy(), strict=True), 1):
+    confusions = zip(found.confused_count.T.numpy(), found.confused_with.T.numpy(), strict=True)
+    for place, (count, true) in enumerate(confusions, 1):
         columns[f"confused_with_{place}"] = names.take(pa.array(true, mask=count < 0.5))
         columns[f"confused_count_{place}"] = np.rint(count).astype(int)
-    return pa.table(columns)
+    return pa.table(columns | {"outlier_rate": found.junk.numpy() / given.clip(min=1)})
 
 
-def write_tables(
-    folder: Path, found: Audit, lof: NDArray[np.floating], keys: pa.Array, labels: Labels, classes: list[str]
-) -> dict[str, Any]:
+def write_tables(folder: Path, found: Audit, samples: Samples, classes: list[str]) -> dict[str, Any]:
     """Returns a summary."""
-    names = pa.array(classes)
-    _write(folder / SAMPLES_TABLE, samples_table(found, lof, keys, labels, names))
-    _write(folder / CLASSES_TABLE, classes_table(found, labels, names))
+    names, count = pa.array(classes), len(samples.labels)
+    _write(folder / SAMPLES_TABLE, samples_table(found, samples, names))
+    _write(folder / CLASSES_TABLE, classes_table(found, samples.labels, names))
+    flip_rate, outlier_rate = float(found.flips.sum()) / count, float(found.junk.sum()) / count
     return {
-        "num_samples": len(labels),
+        "num_samples": count,
         "num_mislabelled": int(found.mislabelled.sum()),
         "num_outliers": int(found.outlier.sum()),
         "num_duplicates": int((found.duplicate_of >= 0).sum()),
-        "noise_rate": max(1 - float(found.joint.trace()) / len(labels), 0),
+        "num_verified": int(samples.verified.sum()),
+        "noise_rate": flip_rate + outlier_rate,
+        "flip_rate": flip_rate,
+        "outlier_rate": outlier_rate,
+        "informative": bool(found.informative),
     }
 
 
@@ -82,7 +89,7 @@ def in_words(summary: dict[str, Any]) -> str:
 def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str, float]:
     """How good the audit was, where true labels are known. Nothing else reads them."""
     known = truth != UNKNOWN
-    wrong, flagged = (labels != truth)[known], found.mislabelled.numpy()[known]
+    wrong, flagged = (labels != truth)[known], (found.mislabelled | found.outlier).numpy()[known]
     if wrong.all() or not wrong.any():
         return {}
     scores = found.score.numpy()[known]

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from rcal_dist.config import Config
@@ -11,8 +13,8 @@ from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.layout import LOG_FILE, MODEL_FILE, SCRATCH
-from rcal_dist.method.prototypes import prototype_classifier
-from rcal_dist.models.classifier import Classifier
+from rcal_dist.method import prototypes
+from rcal_dist.models.classifier import Classifier, OutlierHead
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
 from rcal_dist.stages.calibrate import stored_features
@@ -41,14 +43,9 @@ def run(job: Job, folder: Path) -> None:
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, model.encoder))
     train(training(job, model), folder, config, job.metrics)
-    if config.uses("prototypes"):
-        # From where the features are now: training has moved them away from z⁰ and its Gaussians.
-        embeddings = stored_embeddings(job) if frozen else embed(job, model.encoder, folder / SCRATCH)
-        (labels, trust), mine = (column[:, 0] for column in targets(job)), world.own_rows(len(job.train))
-        added = prototype_classifier(
-            embeddings, labels, trust, len(model.classes), mine, world.all_reduce_sum
-        )
-        model.head.add(*(tensor.to(world.device) for tensor in added))
+    _add_closed_forms(
+        job, model, stored_embeddings(job) if frozen else embed(job, model.encoder, folder / SCRATCH)
+    )
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
     world.on_main(lambda: model.save(folder / MODEL_FILE))
@@ -72,6 +69,17 @@ def training(job: Job, model: Classifier) -> Training:
 
     steps, *milestones = (n * sampler.steps_per_epoch for n in (settings.epochs, *settings.milestones))
     return Training("finetune", loader, make_engine, steps, schedule(steps, milestones))
+
+
+def _add_closed_forms(job: Job, model: Classifier, embeddings: NDArray[np.float16]) -> None:
+    """From where the features are now: training has moved them away from z⁰ and its Gaussians."""
+    (labels, trust), world = (column[:, 0] for column in targets(job)), job.world
+    rows = prototypes.Labelled(embeddings, labels, trust, len(model.classes))
+    means = prototypes.class_means(rows, world.own_rows(len(labels)), world.all_reduce_sum)
+    junk = stored_audit(job).outlier_probability if job.config.uses("audit") else torch.zeros(len(labels))
+    model.outlier = OutlierHead(*prototypes.outlier_detector(rows, means, junk))
+    if job.config.uses("prototypes"):
+        model.head.average_with(*(x.to(world.device) for x in prototypes.prototype_classifier(rows, means)))
 
 
 def targets(job: Job) -> Targets:
@@ -176,7 +184,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
     return Cost(
         memory=state
         + moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation),
-        disk=2 * state + moves * config.uses("prototypes") * 2 * sizes.images * sizes.dim,
+        disk=2 * state + moves * 2 * sizes.images * sizes.dim,
         steps=settings.epochs * (sizes.images // settings.batch_size),
         sent=trained,
     )
@@ -184,7 +192,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=1,
+    version=2,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,

@@ -86,7 +86,7 @@ class _Delivery:
         records = iter(read_records(self.folder / LOG_FILE, self.state["metrics"]))
         while some := list(itertools.islice(records, MOST_METRICS // 20)):
             metrics = [
-                Metric(f"{record['stage']}/{name}", value, int(1000 * record["time"]), record["step"])
+                Metric(f"{record['stage']}/{name}", float(value), int(1000 * record["time"]), record["step"])
                 for record, _ in some
                 for name, value in record.items()
                 if name not in ("stage", "step", "time")

@@ -9,7 +9,8 @@ from rcal_dist.data.ingest.derive import add_noise
 from rcal_dist.distributed.world import alone
 from rcal_dist.method.audit import evidence, space
 from rcal_dist.method.audit.evidence import Fit, Rows, prototype, ridge
-from rcal_dist.method.audit.noise import NoiseModel, joint_counts
+from rcal_dist.method.audit.noise import NoiseModel
+from rcal_dist.method.audit.transitions import PRIOR_ROWS, Transitions
 from rcal_dist.stages.audit import audit
 
 COUNTS = [800, 400, 200, 100, 50, 25]
@@ -90,8 +91,8 @@ def test_evidence_equals_refitting_without_the_row():
         torch.from_numpy(embeddings).float(),
     )
     units, targets = fitted.unit(z), torch.eye(3)[y]
-    fit = Fit(fitted, 60, targets.T @ units, targets.sum(0), None, None)
-    rows = Rows(torch.arange(60), units, y, torch.ones(60), fitted.measure(z)[1])
+    fit = Fit(fitted, 60, targets.T @ units, targets.sum(0), None, None, last_round=False)
+    rows = Rows(torch.arange(60), z, units, y, torch.ones(60), fitted.measure(z)[1])
     cosine, outputs = prototype.Term(fit)(rows), ridge.Term(fit)(rows)
 
     design = np.column_stack([units, np.ones(60)])
@@ -107,21 +108,30 @@ def test_evidence_equals_refitting_without_the_row():
         np.testing.assert_allclose(cosine[row], prototypes @ units[row], atol=1e-3)
 
 
-def test_posteriors_and_counts_follow_bayes_rule():
+def test_the_transition_matrix_and_the_posteriors_follow_their_equations():
     random = np.random.default_rng(0)
-    terms, labels = random.normal(size=(2, 50, 3)), random.integers(3, size=50)
-    counts, transitions = np.array([30.0, 15, 5]), np.array([[0.6, 0.3, 0.1], [0, 0.9, 0.1], [0.4, 0.1, 0.5]])
-    model = NoiseModel(torch.tensor(counts).float(), torch.tensor([2.0, 0.5]), torch.ones(2))
-    model.transition_matrix = torch.tensor(transitions).float()
-    p, q = model.posterior(torch.tensor(terms).float(), torch.tensor(labels))
+    terms, labels, wrong = random.normal(size=(2, 900, 3)), random.integers(3, size=900), random.random(900)
+    alternatives, counts = (labels + random.choice([1, 1, 2], 900)) % 3, np.array([30.0, 15, 5])
 
     joint = np.zeros((3, 3))
+    np.add.at(joint, (labels, labels), 1 - wrong)
+    np.add.at(joint, (alternatives, labels), wrong)
+    rate, landing = (wrong.sum() + 0.5) / 901, (np.bincount(labels, wrong) + 1) * (1 - np.eye(3))
+    transitions = joint + PRIOR_ROWS * (
+        (1 - rate) * np.eye(3) + rate * landing / landing.sum(1, keepdims=True)
+    )
+    transitions /= transitions.sum(1, keepdims=True)
+
+    y, doubt = torch.tensor(labels), torch.tensor(wrong).float()
+    model = NoiseModel(torch.tensor(counts).float(), torch.tensor([2.0, 0.5]), torch.ones(2))
+    model.transitions = Transitions.fit(y, torch.tensor(alternatives), 1 - doubt, doubt, torch.ones(3))
+    np.testing.assert_allclose(model.transitions.likelihood(torch.arange(3)).T, transitions, atol=1e-5)
+
+    _, q, of_label = model.posterior(model.logits(torch.tensor(terms).float()), y, y < 0)
     for row, given in enumerate(labels):
-        odds = [counts[k] * np.exp(2 * terms[0, row, k] + 0.5 * terms[1, row, k]) for k in range(3)]
-        odds = np.array([odds[true] * transitions[true, given] for true in range(3)])
-        np.testing.assert_allclose(q[row], odds / odds.sum(), atol=1e-5)
-        joint[:, given] += odds / odds.sum()
-    np.testing.assert_allclose(joint_counts(p, q, torch.tensor(labels))[0], joint, atol=1e-4)
+        prior = counts * np.exp(2 * terms[0, row] + 0.5 * terms[1, row])
+        both = prior / prior.sum() * transitions[:, given]
+        np.testing.assert_allclose([*q[row], of_label[row]], [*both / both.sum(), both.sum()], atol=1e-5)
 
 
 def test_the_estimated_noise_is_the_noise_that_was_drawn():
@@ -130,7 +140,10 @@ def test_the_estimated_noise_is_the_noise_that_was_drawn():
     embeddings, truth = clusters([6000, 4000, 2000], dim=12)
     labels = np.array([random.choice(3, p=transitions[true]) for true in truth])
     drawn = np.array([np.bincount(labels[truth == true], minlength=3) for true in range(3)])
-    np.testing.assert_allclose(audit(embeddings, labels, 3, alone()).joint, drawn, atol=0.015 * len(labels))
+    found, joint = audit(embeddings, labels, 3, alone()), np.zeros((3, 3))
+    np.add.at(joint, (found.confused_with.numpy(), np.arange(3)[:, None]), found.confused_count.numpy())
+    joint += np.diag(np.bincount(labels) - found.flips.numpy() - found.junk.numpy())
+    np.testing.assert_allclose(joint, drawn, atol=0.015 * len(labels))
 
 
 def test_a_new_evidence_term_is_one_file(tmp_path, monkeypatch):

@@ -97,17 +97,22 @@ def test_a_saved_model_outlives_the_folder_that_it_came_from(tiny, datasets, tmp
 
 def test_the_api_leaves_its_caller_as_it_was(tiny, tmp_path):
     script = """
-import ctypes, os, sys, torch, rcal_dist
+import gc, multiprocessing, os, sys, torch, rcal_dist
 from unittest import mock
 from rcal_dist.distributed import process
 
 def state():
     return torch.distributed.is_initialized(), torch.get_num_threads(), torch.get_rng_state().tolist()
 
+gc.disable()
 before, names = state(), set(os.environ)
 with mock.patch.object(process, "keep_freed_memory", side_effect=AssertionError), torch.no_grad():
     for out in "ab":
         rcal_dist.run(dict(setting.split("=") for setting in sys.argv[1:]) | {"out": out})
+child = multiprocessing.get_context("fork").Process(target=gc.collect, daemon=True)
+child.start()
+child.join(60)
+assert child.exitcode == 0
 assert state() == before
 assert not {"LOCAL_RANK", "DS_ACCELERATOR"} & (set(os.environ) - names)
 """

@@ -64,8 +64,14 @@ def test_a_stopped_run_goes_on_to_the_released_result(released, run, stage):
     step = max(logged(Path(run), stage))
     assert f"{stage}: resuming at step {step}" in succeeds("run", run).output
     assert logged(Path(run), stage) == pytest.approx(logged(FINISHED, stage), abs=1e-3)
-    weights = "pretrain/backbone.safetensors" if stage == "pretrain" else "model/model.safetensors"
-    assert_close_weights(Path(run), FINISHED, 1e-3, weights)
+    assert_close_weights(Path(run), FINISHED, 1e-3, "pretrain/backbone.safetensors")
+    # The prototypes that join the head after training are today's.
+    found, expected = rcal_dist.load_model(run), rcal_dist.load_model(FINISHED)
+    if stage == "finetune":
+        torch.testing.assert_close(
+            found.encoder.state_dict(), expected.encoder.state_dict(), atol=1e-3, rtol=0
+        )
+    assert (found.predict(images()).label == expected.predict(images()).label).mean() > 0.9
 
 
 @pytest.mark.parametrize("source", ["finished", "export", "export/model.safetensors"])
@@ -73,6 +79,7 @@ def test_models_predict_the_same(released, source):
     succeeds("predict", source, "images", "--out=again.csv")
     assert_predicts_as_released(pd.read_csv("again.csv"))
     assert_predicts_as_released(rcal_dist.load_model(source).predict(images()))
+    assert pd.read_csv("again.csv").outlier_probability.isna().all(), "it was trained without"
 
 
 @pytest.mark.parametrize("exported_again", [False, True])

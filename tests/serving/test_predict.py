@@ -65,7 +65,7 @@ def test_names_stay_text_in_every_table(hostile_run, tmp_path):
 def test_the_loaded_model_takes_paths_bytes_and_pil_images(finished_run, datasets):
     model, path = rcal_dist.load_model(finished_run), datasets / "test images/red/0.png"
     found = model.predict([path, str(path), path.read_bytes(), Image.open(path), b"?"], top_k=1)
-    assert list(found.columns) == ["label", "probability", "error"]
+    assert list(found.columns) == ["label", "probability", "error", "outlier_probability"]
     assert found.label[:4].tolist() == ["red"] * 4
     assert found.probability[:4].tolist() == pytest.approx([model.predict(path).probability[0]] * 4, abs=1e-5)
     assert found.error.tolist() == ["", "", "", "", "not an image"]

@@ -32,6 +32,7 @@ PART = pa.schema(
         "hash": pa.uint64(),
         "label": pa.string(),
         "truth": pa.string(),
+        "verified": pa.bool_(),
     }
 )
 
@@ -65,7 +66,7 @@ def run_jobs(
         finished = pool.map(_run_job, jobs.values(), paths)
         with Progress(title, len(jobs), "shards") as progress:
             for shard, path in enumerate(finished):
-                part = pq.read_table(path)
+                part = pq.read_table(path, schema=PART)
                 good = part.filter(pc.field("reason").is_null())
                 samples.append(good.append_column("shard", pa.repeat(shard, len(good))))
                 skipped.append(part.filter(pc.field("reason").is_valid()).select(SKIPPED.names))

@@ -28,7 +28,11 @@ def derive(
     ids = long_tail(source.labels, len(source.classes), imbalance, random)
     clean, known = source.labels[ids], source.column("truth")[ids]
     noisy = add_noise(clean, len(source.classes), noise, kind, random)
-    return write_subset(source, folder, ids, noisy, np.where(known == UNKNOWN, clean, known), source.classes)
+    truth, verified = (
+        np.where(known == UNKNOWN, clean, known),
+        source.column("verified")[ids] & (noisy == clean),
+    )
+    return write_subset(source, folder, ids, noisy, truth, source.classes, verified)
 
 
 def long_tail(labels: Ints, num_classes: int, imbalance: float, random: np.random.Generator) -> Ints:
@@ -62,14 +66,23 @@ def add_noise(
 
 
 def write_subset(
-    source: Dataset, folder: Path, ids: Ints, labels: Ints, truth: Ints, classes: list[str]
+    source: Dataset,
+    folder: Path,
+    ids: Ints,
+    labels: Ints,
+    truth: Ints,
+    classes: list[str],
+    verified: NDArray[np.bool_],
 ) -> Dataset:
     """A dataset of some of the source's images, in rising id order, under new labels."""
-    origin = fingerprint([source.fingerprint, ids.tolist(), labels.tolist(), classes])
+    origin = fingerprint(
+        [source.fingerprint, ids.tolist(), labels.tolist(), classes, *np.flatnonzero(verified).tolist()]
+    )
     if already_made(folder, origin):
         return Dataset(folder)
-    samples = source.table().take(ids).drop_columns(["id", "label", "truth"])
-    samples = samples.append_column("label", pa.array(labels)).append_column("truth", pa.array(truth))
+    samples = source.table(["shard", "offset", "size", "key", "hash"]).take(ids)
+    for name, column in ("label", labels), ("truth", truth), ("verified", verified):
+        samples = samples.append_column(name, pa.array(column))
     # Packed shards are referred to relatively, so that the two folders can move together.
     shards = [
         written

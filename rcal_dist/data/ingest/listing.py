@@ -53,6 +53,7 @@ class Sample(NamedTuple):
     image: LazyImage
     label: str
     truth: str = ""
+    verified: bool = False  # The label is known to be right.
 
 
 class Listing(NamedTuple):

@@ -55,7 +55,7 @@ def pack(
         chosen = shuffled[start : start + shard_size]
         shard_numbers = [numbers.get(sample.label, UNKNOWN) for sample in chosen]
         shards.append(f"shards/{len(shards):06d}.tar")
-        versions = [[sample.key, sample.label, sample.truth, sample.image.version()] for sample in chosen]
+        versions = [[s.key, s.label, s.truth, s.image.version(), *["verified"] * s.verified] for s in chosen]
         name = fingerprint([start, short_side, shard_numbers, versions])
         jobs[name] = partial(_write_shard, folder, shards[-1], chosen, shard_numbers, start, short_side)
     origin = fingerprint([list(jobs), names])
@@ -80,7 +80,12 @@ def _write_shard(
         with temporary.open("wb") as file, webdataset.TarWriter(file, mtime=0) as tar:
             for place, (sample, number) in enumerate(zip(samples, numbers, strict=True), first):
                 key = sample.key.encode(errors="replace").decode()
-                row: build.Row = {"key": key, "label": sample.label, "truth": sample.truth}
+                row: build.Row = {
+                    "key": key,
+                    "label": sample.label,
+                    "truth": sample.truth,
+                    "verified": sample.verified,
+                }
                 rows.append(row)
                 try:
                     if number == UNKNOWN:

@@ -10,7 +10,7 @@ from rcal_dist.console import say
 from rcal_dist.data.classes import match_names, refuse_unlisted
 from rcal_dist.data.dataset import UNKNOWN, Dataset
 from rcal_dist.data.ingest.derive import write_subset
-from rcal_dist.data.tables import as_typed, read_columns
+from rcal_dist.data.tables import as_typed, read_columns, read_flags
 from rcal_dist.errors import UserError, some_of
 
 DROPPED = -1
@@ -21,7 +21,7 @@ def relabel(
     source: Dataset, table: Path, folder: Path, column: str, partial: bool, new_classes: list[str]
 ) -> Dataset:
     """An empty label drops an image. So does a missing row, unless the table is `partial`."""
-    columns = read_columns(table, ["key", column], ["id"])
+    columns = read_columns(table, ["key", column], ["id", "verified"])
     if not partial and len(columns["key"]) == SPREADSHEET_ROWS < len(source):
         raise UserError(
             f"{table} ends at a spreadsheet's last row, and the rest of the images would be dropped. "
@@ -35,17 +35,20 @@ def relabel(
 
     labels = source.labels.copy() if partial else np.full(len(source), DROPPED)
     labels[ids] = [numbers.get(text, DROPPED) for text in texts]
+    verified = source.column("verified") & (labels == source.labels)
+    if "verified" in columns:
+        verified[ids] = read_flags(table, "verified", columns["verified"])
     kept = np.flatnonzero(labels != DROPPED)
     changed = np.count_nonzero(labels[kept] != source.labels[kept])
     if not len(kept):
         raise UserError(f"{table} leaves no image with a label.")
-    if not changed and len(kept) == len(source):
+    if not changed and len(kept) == len(source) and (verified == source.column("verified")).all():
         raise UserError(
             f"The column {column!r} of {table} changes nothing. "
             "Edit it, or take the audit's word with --label-column suggested_label."
         )
     truth = source.column("truth")[kept]
-    dataset = write_subset(source, folder, kept, labels[kept], truth, names)
+    dataset = write_subset(source, folder, kept, labels[kept], truth, names, verified[kept])
     say(f"{changed:,} labels changed, {len(source) - len(kept):,} images dropped")
     return dataset
 

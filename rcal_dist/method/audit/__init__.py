@@ -1,14 +1,14 @@
-"""Find wrong labels from embeddings.
+"""Find wrong labels, and images of no class ("junk"), from embeddings.
 
-Two closed-form classifiers score each row without using that row's label: the cosine to each
-class's prototype, which is fair to rare classes, and ridge regression, which separates similar
-ones. Their weighted sum gives p(true class | x). EM fits the weights, the true class counts and a transition matrix
-T[true, given] to the given labels, and Bayes' rule gives q(true class | x, given label).
-The classifiers are then refitted with doubtful rows weighted down. They never train on a suggested
-label: with relabelling, rare classes drift into their large neighbors.
+The terms in `evidence` score each row's classes without using that row's label. EM fits their weighted sum,
+the true class counts and a transition matrix T[true, given] to the given labels. `junk` adds an outcome
+beside the K classes, and Bayes' rule gives each row's posterior over all K + 1.
+
+The terms are then refitted with doubtful rows weighted down. They never train on a suggested label: with
+relabelling, rare classes drift into their large neighbors.
 """
 
 from rcal_dist.method.audit.findings import Audit
-from rcal_dist.method.audit.rounds import MAX_CLASSES, audit
+from rcal_dist.method.audit.rounds import MAX_CLASSES, Auditor
 
-__all__ = ["MAX_CLASSES", "Audit", "audit"]
+__all__ = ["MAX_CLASSES", "Audit", "Auditor"]

@@ -1,14 +1,16 @@
-"""From posteriors to verdicts: flags, suggestions, training weights, and what each class suffers from."""
+"""From probabilities to verdicts: flags, suggestions, training weights, and what each class suffers from."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from rcal_dist.method.audit.space import AllReduce
+from rcal_dist.method.audit.junk import deviations
+from rcal_dist.method.audit.noise import Beliefs
+from rcal_dist.method.audit.transitions import largest_pairs, places_within, sum_by
 
 PROTECTED_ROWS = 3
-OUTLIER_DEVIATIONS = 3.0
+CONFUSIONS_LISTED = 3
 RARE_ROWS = 50.0  # A class of this size has the odds of its labels doubled in training.
 
 
@@ -16,75 +18,65 @@ RARE_ROWS = 50.0  # A class of this size has the odds of its labels doubled in t
 class Audit:
     """The findings for N rows and K classes; every rank holds the same."""
 
-    score: Tensor  # [N] Probability that the label is wrong.
+    score: Tensor  # [N] Probability that the label is wrong: the row is of another class, or of none.
+    outlier_probability: Tensor  # [N] That it is of none.
     mislabelled: Tensor  # [N] bool
+    outlier: Tensor  # [N] bool
     alternative_label: Tensor  # [N] The likeliest class other than the label.
     alternative_probability: Tensor  # [N]
     outlier_score: Tensor  # [N] Robust deviations by which the row is far from every class.
-    outlier: Tensor  # [N] bool
     duplicate_of: Tensor  # [N] The first row that this one repeats, or -1.
     weight: Tensor  # [N] For training on the given label.
-    joint: Tensor  # [K, K] Expected rows by (true class, given label).
+    class_sizes: Tensor  # [K] Expected rows that are truly of each class.
+    flips: Tensor  # [K] Expected rows under each label that are of another class,
+    junk: Tensor  # [K] and of none.
+    confused_with: Tensor  # [K, 3] The classes that most of those flips belong to,
+    confused_count: Tensor  # [K, 3] and how many.
     informative: Tensor  # bool. If the embeddings do not predict the labels, nothing is flagged.
 
 
-class Findings:
-    """The last pass's results. A rank fills its own rows, so a sum over the ranks joins them."""
+def conclude(
+    labels: Tensor,
+    size: int,
+    verified: Tensor,
+    beliefs: Beliefs,
+    junk: Tensor,
+    support: Tensor,
+    distance: Tensor,
+    duplicate_of: Tensor,
+    informative: bool,
+) -> Audit:
+    flip = (1 - junk) * beliefs.wrong
+    score, of_alternative = (junk + flip).clamp_max(1), (1 - junk) * beliefs.of_alternative
+    # Each class's best rows are never flagged, and the counts follow suit.
+    open_ = (places_within(labels, score) >= PROTECTED_ROWS) & ~verified & informative
+    doubt, flagged = score * open_, (score > 0.5) & open_
+    outlier = flagged & (junk > flip)
+    counted = beliefs._replace(wrong=beliefs.wrong * open_, of_alternative=beliefs.of_alternative * open_)
 
-    def __init__(self, count: int, num_classes: int) -> None:
-        self.score, self.distance, self.alternative_probability, self.support = torch.zeros(4, count)
-        self.alternative_label = torch.zeros(count, dtype=torch.int64)
-        self.by_label = torch.zeros(num_classes, num_classes)
+    # Dropping a right label costs more the fewer rows its class has. Otherwise keeping a wrong one costs
+    # more, hence the square.
+    odds = (1 - doubt) * (1 + RARE_ROWS / sum_by(labels, 1 - doubt, size)[labels])
+    weight = (odds / (odds + doubt)).maximum(support * (1 - junk)).square() * ~outlier
 
-    def add(
-        self, index: Tensor, labels: Tensor, q: Tensor, support: Tensor, cosine: Tensor, length: Tensor
-    ) -> None:
-        """Record rows `index` [B]: posteriors and prototype cosines [B, K], lengths [B]."""
-        self.support[index] = support
-        others = q.scatter(1, labels[:, None], 0.0)
-        self.alternative_probability[index], self.alternative_label[index] = others.max(1)
-        # Summing the others keeps the order of scores that 1 - q would round to zero.
-        self.score[index] = others.sum(1).clamp_max(1)
-        # The whitened distance to the nearest class's axis, whatever the row's label.
-        self.distance[index] = length * (1 - cosine.amax(1).clamp(0, 1) ** 2).sqrt()
-        self.by_label.index_add_(0, labels, q)
-
-    def finish(self, labels: Tensor, duplicate_of: Tensor, informative: bool, all_reduce: AllReduce) -> Audit:
-        """Join the ranks, protect each class's best rows, and set the flags."""
-        score, distance, joint = (
-            all_reduce(self.score),
-            all_reduce(self.distance),
-            all_reduce(self.by_label).T,
-        )
-
-        order = score.argsort(stable=True)
-        order = order[labels[order].argsort(stable=True)]
-        place = torch.arange(len(order)) - torch.searchsorted(labels[order], labels[order])
-        protected = torch.full((len(order),), not informative)
-        protected[order[place < PROTECTED_ROWS]] = True
-        doubt = score * ~protected
-        # The counts follow suit: no class falls below its protected rows.
-        given = joint.sum(0)
-        right = joint.diag().maximum(torch.bincount(labels, protected.float(), len(given)))
-        joint = joint.clone().fill_diagonal_(0)
-        joint = joint * (given - right).clamp_min(0) / joint.sum(0).clamp_min(1e-9) + right.diag()
-
-        # Dropping a right label costs more the fewer rows its class has.
-        odds = (1 - doubt) * (1 + RARE_ROWS / right[labels])
-
-        middle = distance.median()
-        deviation = 1.4826 * (distance - middle).abs().median()
-        outlier_score = (distance - middle) / deviation.clamp_min(0.05 * middle + 1e-6)
-        outlier = (outlier_score > OUTLIER_DEVIATIONS) & ~protected
-        return Audit(
-            score=score,
-            mislabelled=(doubt > 0.5) & ~outlier,
-            alternative_label=all_reduce(self.alternative_label),
-            alternative_probability=all_reduce(self.alternative_probability),
-            outlier_score=outlier_score,
-            outlier=outlier,
-            duplicate_of=duplicate_of,
-            weight=(odds / (odds + doubt)).maximum(all_reduce(self.support)),
-            joint=joint,
-            informative=torch.tensor(informative),
-        )
+    listed = min(CONFUSIONS_LISTED, size)
+    confused_with, confused_count = largest_pairs(
+        labels, beliefs.alternative, of_alternative * open_, size, listed
+    )
+    return Audit(
+        score=score,
+        outlier_probability=junk,
+        mislabelled=flagged & ~outlier,
+        outlier=outlier,
+        alternative_label=beliefs.alternative,
+        alternative_probability=of_alternative,
+        outlier_score=deviations(distance),
+        duplicate_of=duplicate_of,
+        weight=weight,
+        class_sizes=counted.class_sizes(labels, 1 - junk * open_, size),
+        flips=sum_by(labels, flip * open_, size),
+        junk=sum_by(labels, junk * open_, size),
+        confused_with=confused_with,
+        confused_count=confused_count,
+        informative=torch.tensor(informative),
+    )

@@ -1,73 +1,90 @@
-"""How true classes turn into given labels: a transition matrix T, fitted by EM with no pattern assumed."""
+"""Which class a row is of, if it is of any: p(true | x) from the evidence, and q(true | x, label)."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rcal_dist.method.audit.space import AllReduce
+from rcal_dist.method.audit.transitions import Transitions, sum_by
 
-NOISE_PRIOR_ROWS = 500.0  # A smaller class mostly borrows the noise pattern of the whole set.
 PRESUMED_ROWS = 100.0  # Up to this size, a class is presumed as large as its label's count.
 SUPPORT_POWER = 3.0
-FIRST_NOISE_RATE = 0.3
 CONFIDENCE_POWER = 6.0
 
 
+class Beliefs(NamedTuple):
+    """What is kept of a row's K probabilities. Each is [N]."""
+
+    wrong: Tensor  # That the row is of another class than its label.
+    alternative: Tensor  # The likeliest such class.
+    of_alternative: Tensor
+    confidence: Tensor  # The highest probability before the label is seen.
+
+    @classmethod
+    def of(cls, p: Tensor, q: Tensor, labels: Tensor) -> "Beliefs":
+        others = q.scatter(1, labels[:, None], 0.0)
+        of_alternative, alternative = others.max(1)
+        # Summing the others keeps the order of scores that 1 − q would round to zero.
+        return cls(others.sum(1).clamp_max(1), alternative, of_alternative, p.amax(1))
+
+    def class_sizes(self, labels: Tensor, member: Tensor, size: int) -> Tensor:
+        """[K]. What a row gives to neither its label nor its alternative is spread as the rest is."""
+        sizes = sum_by(labels, member * (1 - self.wrong), size)
+        sizes += sum_by(self.alternative, member * self.of_alternative, size)
+        return sizes * member.sum() / sizes.sum().clamp_min(1e-9)
+
+
 class NoiseModel:
-    """p(given | x) = sum over true classes of softmax(factors · evidence + log counts) · T[true, given]."""
+    """p(given | x) = Σ over true classes of softmax(factors · evidence + log counts) · T[true, given]."""
 
     def __init__(self, given: Tensor, factors: Tensor, prior: Tensor) -> None:
         """`given` [K] counts the labels. Each evidence term has a first factor, and a prior for it."""
-        self.present = (given > 0).float()
+        self.given, self.present, self.log_counts = given, (given > 0).float(), given.log()
         self.factors, self.prior = factors, prior
-        self.log_counts = given.log()
-        self.transition_matrix = (1 - FIRST_NOISE_RATE) * torch.eye(len(given))
-        self.transition_matrix += FIRST_NOISE_RATE * given / given.sum()
+        self.transitions = Transitions.first_guess(given)
 
-    def posterior(self, evidence: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return class probabilities [B, K] before and after seeing the labels."""
-        logits = torch.tensordot(self.factors, evidence, 1) + self.log_counts
+    def logits(self, evidence: Tensor) -> Tensor:
+        """[terms, B, K] → [B, K], as if all classes were equally common."""
+        return torch.tensordot(self.factors, evidence, 1).add_(self.present.log())
+
+    def posterior(self, logits: Tensor, labels: Tensor, verified: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Class probabilities [B, K] before and after seeing the labels, and each label's probability [B]."""
         # The floor keeps the products clear of denormal numbers, which are slow.
-        p = logits.log_softmax(1).clamp_min_(-40).exp_() * self.present
-        q = p * self.transition_matrix.T[labels]
-        return p, q.div_(q.sum(1, keepdim=True))
+        p = (logits + self.log_counts).log_softmax(1).clamp_min_(-40).exp_().mul_(self.present)
+        q = self.transitions.likelihood(labels).mul_(p)
+        of_label = q.sum(1)
+        q = q.div_(of_label[:, None]).masked_fill_(verified[:, None], 0)
+        return p, q.scatter_add_(1, labels[:, None], verified[:, None].float()), of_label
 
-    def support(self, evidence: Tensor, labels: Tensor) -> Tensor:
-        """Return [B]: how likely each row is in its labelled class, over how likely in its best one.
-
-        Class sizes play no part, so a row that looks like its label keeps its weight however rare that is.
-        """
-        logits = torch.tensordot(self.factors, evidence, 1).masked_fill(self.present == 0, -torch.inf)
-        return (logits.gather(1, labels[:, None])[:, 0] - logits.amax(1)).exp() ** SUPPORT_POWER
-
-    def step_factors(self, evidence: Tensor, p: Tensor, q: Tensor, all_reduce: AllReduce) -> None:
+    def step_factors(self, evidence: Tensor, p: Tensor, q: Tensor, weight: Tensor) -> None:
         """Take one Newton step; the prior keeps it finite on tiny or separable sets."""
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
-        gradient = all_reduce(centred @ q.flatten()) + (self.prior - self.factors) / self.prior**2
-        hessian = all_reduce((centred * p.flatten()) @ centred.T) + torch.diag(self.prior**-2)
+        gradient = centred @ (q * weight[:, None]).flatten() + (self.prior - self.factors) / self.prior**2
+        hessian = (centred * (p * weight[:, None]).flatten()) @ centred.T + torch.diag(self.prior**-2)
         step = torch.linalg.solve(hessian, gradient)
         self.factors = self.factors + step / (2 * step.abs() / self.prior).max().clamp_min(1)
 
-    def fit_transitions(self, joints: Tensor) -> None:
-        """Set the counts and T from `joint_counts` [2, K, K]."""
+    def fit_transitions(self, beliefs: Beliefs, labels: Tensor, member: Tensor, verified: Tensor) -> None:
+        """From all rows, each counting by its probability of being a `member` of some class.
+
+        A row that is only hard to classify looks like noise, so T comes mostly from the clear rows.
+        The confidence ignores the row's label, so this does not hide errors.
+        """
         # On weak embeddings EM would explain a whole rare class as noise from a large neighbor.
-        least = joints[0].sum(0).clamp(max=PRESUMED_ROWS)
-        self.log_counts = ((joints[0].sum(1).maximum(least) + 0.5) * self.present).log()
-        joint = joints[1] * joints[0].sum() / joints[1].sum()
-        eye = torch.eye(len(joint))
-        errors = (joint * (1 - eye)).sum(0)
-        rate = (errors.sum() + 0.5) / (joint.sum() + 1)
-        # The shared pattern: one rate, and errors land on each label as often as they do overall.
-        landing = (errors + 1) * self.present * (1 - eye)
-        shared = (1 - rate) * eye + rate * torch.nn.functional.normalize(landing, p=1, dim=1)
-        self.transition_matrix = torch.nn.functional.normalize(joint + NOISE_PRIOR_ROWS * shared, p=1, dim=1)
+        counts = beliefs.class_sizes(labels, member, len(self.given)).maximum(
+            self.given.clamp(max=PRESUMED_ROWS)
+        )
+        self.log_counts = ((counts + 0.5) * self.present).log()
+        weight = member * ~verified  # Those labels did not come from the noise.
+        clear = weight * beliefs.confidence**CONFIDENCE_POWER
+        clear *= weight.sum() / clear.sum().clamp_min(1e-30)
+        wrong = clear * beliefs.wrong
+        self.transitions = Transitions.fit(labels, beliefs.alternative, clear - wrong, wrong, self.present)
 
 
-def joint_counts(p: Tensor, q: Tensor, labels: Tensor) -> Tensor:
-    """Return expected rows by (true, given), plain and weighted by confidence: [2, K, K].
+def support(logits: Tensor, labels: Tensor) -> Tensor:
+    """[B]: how likely each row is in its labelled class, over how likely in its best one.
 
-    A row that is only hard to classify looks like noise, so T comes mostly from the clear rows.
-    The confidence ignores the row's label, so this does not hide errors.
+    Class sizes play no part, so a row that looks like its label keeps its weight however rare that is.
     """
-    both = torch.stack([q, q * p.amax(1, keepdim=True) ** CONFIDENCE_POWER], 1)
-    by_label = torch.zeros(q.shape[1], 2, q.shape[1]).index_add_(0, labels, both)
-    return by_label.permute(1, 2, 0).contiguous()
+    return ((logits.gather(1, labels[:, None])[:, 0] - logits.amax(1)) * SUPPORT_POWER).exp()

@@ -1,94 +1,149 @@
-"""The audit's passes over the embeddings. Memory grows with N and with K², never with N × K."""
+"""The audit's passes over the embeddings. Time grows with N × K, and memory with N + K."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from rcal_dist.method.audit import noise
+from rcal_dist.method.audit.chance import beats_chance
+from rcal_dist.method.audit.class_means import ClassMeans
 from rcal_dist.method.audit.duplicates import find_duplicates
-from rcal_dist.method.audit.evidence import Fit, Rows, prototype, terms
-from rcal_dist.method.audit.findings import Audit, Findings
-from rcal_dist.method.audit.noise import NoiseModel, joint_counts
-from rcal_dist.method.audit.space import AllReduce, Embeddings, blocks, fit_space, sample_rows
+from rcal_dist.method.audit.evidence import Fit, Rows, prototype, ridge, terms
+from rcal_dist.method.audit.findings import Audit, conclude
+from rcal_dist.method.audit.junk import Signs, junk_probability
+from rcal_dist.method.audit.noise import Beliefs, NoiseModel
+from rcal_dist.method.audit.space import AllReduce, Embeddings, blocks, fit_space, read, sample_rows
+from rcal_dist.method.audit.transitions import sum_by
 
 MAX_CLASSES = 10_000
 ROUNDS = 5
 EM_STEPS = 6
-EM_CELLS = 2**21  # Rows × classes that EM holds in memory.
+CELLS = 2**21  # Rows × classes that are held at once.
+CHANCE_ROWS, JUNK_ROWS = 8192, 65_536
 REFIT_POWER = 0.5
+ANCHOR_ROWS = 20.0  # This many verified rows count for as much as all the others under their label.
 
 
-def audit(
-    embeddings: Embeddings, y: Tensor, num_classes: int, mine: Tensor, all_reduce: AllReduce, seed: int
-) -> Audit:
-    """Audit the labels y [N] against finite embeddings [N, D] of any scale, on the device of y.
+@dataclass
+class Auditor:
+    """A rank examines its own rows. All then hold a few numbers for every row, and fit the same models."""
 
-    Each rank passes the whole arrays, the row numbers that are its own, and a sum over the ranks.
-    """
-    with y.device:
-        found = _audit(embeddings, y, num_classes, mine, all_reduce, seed)
-    return Audit(**{name: tensor.cpu() for name, tensor in vars(found).items()})
+    embeddings: Embeddings  # [N, D], finite, of any scale.
+    y: Tensor  # [N] The labels. Their device does the work.
+    verified: Tensor  # [N] bool
+    num_classes: int
+    mine: Tensor  # This rank's row numbers.
+    all_reduce: AllReduce
+    seed: int
 
+    def run(self) -> Audit:
+        with self.y.device:
+            self._prepare()
+            return Audit(**{name: tensor.cpu() for name, tensor in vars(self._rounds()).items()})
 
-def _audit(
-    embeddings: Embeddings, y: Tensor, num_classes: int, mine: Tensor, all_reduce: AllReduce, seed: int
-) -> Audit:
-    count, space = len(y), fit_space(embeddings, mine, all_reduce, seed)
-    length, leverage, weight = torch.zeros(count), torch.zeros(count), torch.ones(count)
-    sums = torch.zeros(num_classes, space.whiten.shape[1])
-    for index, z in blocks(embeddings, mine):
-        length[index], leverage[index] = space.measure(z)
-        sums.index_add_(0, y[index], space.unit(z))
+    def _prepare(self) -> None:
+        y, self.space = self.y, fit_space(self.embeddings, self.mine, self.all_reduce, self.seed)
+        self.length, self.leverage = self._joined(self.space.measure(z) for _, z in self._blocks(self.mine))
+        self.given, self.junk = y.bincount(minlength=self.num_classes).float(), torch.zeros(len(y))
+        self.model = NoiseModel(self.given, *torch.tensor([(term.FACTOR, term.PRIOR) for term in terms()]).T)
+        self.random_labels = y[sample_rows(len(y), len(y), self.seed, in_order=False)]
 
-    def passing(numbers: Tensor = mine) -> Iterator[Rows]:
-        return (Rows(i, space.unit(z), y[i], weight[i], leverage[i]) for i, z in blocks(embeddings, numbers))
-
-    def examine(rows: Rows) -> Tensor:
-        return torch.stack([term(rows) for term in fitted])
-
-    in_sample = torch.zeros(count, dtype=torch.bool)
-    in_sample[sample_rows(count, max(EM_CELLS // num_classes, 1024), seed)] = True
-    sample = mine[in_sample[mine]]
-    given = torch.bincount(y, minlength=num_classes).float()
-    model = NoiseModel(given, *torch.tensor([(term.FACTOR, term.PRIOR) for term in terms()]).T)
-    findings, outside = Findings(count, num_classes), torch.zeros(2, num_classes, num_classes)
-    for round_ in range(ROUNDS):
-        weight_sums = all_reduce(torch.zeros(num_classes).index_add_(0, y[mine], weight[mine]))
-        fit = Fit(space, count, all_reduce(sums), weight_sums, passing, all_reduce)
-        fitted, cosines = [term(fit) for term in terms()], prototype.Term(fit)
-
-        # Incremental EM: many steps on the sample, with the other rows' counts from the last pass.
-        evidence = torch.cat([torch.empty(len(fitted), 0, num_classes), *map(examine, passing(sample))], 1)
-        if round_ == 0:
-            own = [cosines(rows).gather(1, rows.labels[:, None])[:, 0] for rows in passing(sample)]
-            informative = _beats_chance(torch.cat([torch.empty(0), *own]), given[y[sample]], all_reduce)
-        for _ in range(EM_STEPS):
-            p, q = model.posterior(evidence, y[sample])
-            model.step_factors(evidence, p, q, all_reduce)
-            # Until the factors are calibrated, overconfidence would be taken for label noise.
-            if round_:
-                model.fit_transitions(all_reduce(joint_counts(p, q, y[sample]) + outside))
-
-        sums, outside = torch.zeros_like(sums), torch.zeros_like(outside)
-        for rows in passing():
-            index, labels, evidence = rows.ids, rows.labels, examine(rows)
-            (p, q), support = model.posterior(evidence, labels), model.support(evidence, labels)
-            if round_ == ROUNDS - 1:
-                findings.add(index, labels, q, support, cosines(rows), length[index])
-                continue
+    def _rounds(self) -> Audit:
+        y, verified, seed = self.y, self.verified, self.seed
+        some, unverified = sample_rows(len(y), CHANCE_ROWS, seed), (~verified).nonzero()[:, 0]
+        informative = beats_chance(self.space.unit(read(self.embeddings, some)), y[some], seed)
+        some = unverified[sample_rows(len(unverified), JUNK_ROWS, seed)]
+        beliefs, trust = None, torch.ones(len(y))
+        for round_ in range(ROUNDS):
+            self._fit_terms(trust, last=round_ == ROUNDS - 1)
+            self._fit_noise(beliefs)
+            *columns, support = self._joined(map(self._examine, self._rows()))
+            beliefs, signs = (
+                Beliefs(*columns[: len(Beliefs._fields)]),
+                Signs(*columns[len(Beliefs._fields) :]),
+            )
+            # In the first round the factors are not calibrated, and overconfidence would be taken for junk.
+            if round_ and informative and len(some):
+                self.junk = junk_probability(signs, y, self.given, self.junk, some) * ~verified
             # The square root keeps hard but right rows, without which a class shrinks to its core.
-            weight[index] = support.maximum(q.gather(1, labels[:, None])[:, 0] ** REFIT_POWER)
-            sums.index_add_(0, labels, rows.x * weight[index, None])
-            rest = ~in_sample[index]
-            outside += joint_counts(p[rest], q[rest], labels[rest])
-    duplicate_of = find_duplicates(embeddings, space, mine, all_reduce, seed)
-    return findings.finish(y, duplicate_of, informative, all_reduce)
+            trust = support.maximum((1 - beliefs.wrong) ** REFIT_POWER) * (1 - self.junk)
+        assert beliefs
+        copies = find_duplicates(self.embeddings, self.space, self.mine, self.all_reduce, seed)
+        return conclude(
+            y, self.num_classes, verified, beliefs, self.junk, support, signs.distance, copies, informative
+        )
 
+    def _fit_terms(self, trust: Tensor, last: bool) -> None:
+        y, space, size = self.y, self.space, self.num_classes
+        totals = sum_by(y, trust, size)
+        boost = ((totals - sum_by(y, self.verified, size)) / ANCHOR_ROWS).clamp_min(1)
+        weight = trust * torch.where(self.verified, boost[y], 1)
+        self.weight = weight * (totals / sum_by(y, weight, size).clamp_min(1e-9))[y]
 
-def _beats_chance(own_cosines: Tensor, class_sizes: Tensor, all_reduce: AllReduce) -> bool:
-    """Test that rows lean towards their own label's prototype; if not, any noise rate fits."""
-    # A dominant class sits at the centre, where cosines say little, so its rows count for less.
-    values = own_cosines * class_sizes.rsqrt()
-    first, second = all_reduce(torch.stack([values.sum(), values.square().sum()]))
-    # One standard error. Each pair of rows enters the sum twice, which doubles its variance.
-    return bool(first > (2 * second).sqrt())
+        centred, plain = torch.zeros(2, size + 1, self.embeddings.shape[1])  # The last row is for junk.
+        for ids, z in self._blocks(self.mine):
+            x, weight = space.centre(z).div_(self.length[ids, None]), self.weight[ids, None]
+            centred[-1] += self.junk[ids] @ x
+            centred.index_add_(0, y[ids], x.mul_(weight))
+            plain.index_add_(0, y[ids], F.normalize(z).mul_(weight))
+        sums = self.all_reduce(centred) @ space.whiten
+        self.means = ClassMeans(self.all_reduce(plain)[:-1], totals, sum_by(y, self.weight**2, size))
+        self.junk_ridge = ridge.Ridge(space, sums[-1:], self.junk.sum()[None])
+        self.fit = Fit(space, len(y), sums[:-1], totals, self._rows, self.all_reduce, last)
+        self.terms = [term(self.fit) for term in terms()]
+
+    def _fit_noise(self, beliefs: Beliefs | None) -> None:
+        """Incremental EM: many steps on a sample, with the other rows' beliefs from the last pass."""
+        sample = sample_rows(len(self.y), max(CELLS // self.num_classes, 1024), self.seed)
+        model, member, labels = self.model, 1 - self.junk, self.y[sample]
+        evidence = torch.cat([self._evidence(rows) for rows in self._rows(sample)], 1)
+        for _ in range(EM_STEPS):
+            p, q, _ = model.posterior(model.logits(evidence), labels, self.verified[sample])
+            model.step_factors(evidence, p, q, member[sample])
+            # Until the factors are calibrated, overconfidence would be taken for label noise.
+            if beliefs:
+                for column, fresh in zip(beliefs, Beliefs.of(p, q, labels), strict=True):
+                    column[sample] = fresh
+                model.fit_transitions(beliefs, self.y, member, self.verified)
+
+    def _examine(self, rows: Rows) -> list[Tensor]:
+        labels, logits, units = rows.labels, self.model.logits(self._evidence(rows)), F.normalize(rows.z)
+        p, q, of_label = self.model.posterior(logits, labels, self.verified[rows.ids])
+        predicted, likeliest = p.max(1).indices, q.max(1).indices
+        under_random_label = self.model.transitions.likelihood(self.random_labels[rows.ids]).mul_(p)
+        decoy = under_random_label.scatter_(1, likeliest[:, None], -1).max(1).indices
+        whitened = prototype.cosine(self.fit, rows, predicted)
+        signs = Signs(
+            predicted=predicted,
+            fit=self.means.fit(units, predicted, labels, rows.weight),
+            whitened_fit=whitened,
+            distance=self.length[rows.ids] * (1 - whitened.clamp(0, 1) ** 2).sqrt(),
+            like_junk=self.junk_ridge.left_out(rows, 0 * labels, self.junk[rows.ids])[:, 0],
+            labelled_fit=self.means.fit(units, likeliest, labels, rows.weight),
+            decoy_fit=self.means.fit(units, decoy, labels, rows.weight),
+            of_label=of_label,
+        )
+        return [*Beliefs.of(p, q, labels), *signs, noise.support(logits, labels)]
+
+    def _evidence(self, rows: Rows) -> Tensor:
+        return torch.stack([term(rows) for term in self.terms])
+
+    def _rows(self, numbers: Tensor | None = None) -> Iterator[Rows]:
+        for ids, z in self._blocks(self.mine if numbers is None else numbers):
+            yield Rows(ids, z, self.space.unit(z), self.y[ids], self.weight[ids], self.leverage[ids])
+
+    def _blocks(self, numbers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        return blocks(self.embeddings, numbers, CELLS // self.num_classes)
+
+    def _joined(self, pieces: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+        """Columns for this rank's rows, a block at a time → the whole columns, on every rank."""
+        columns, start = None, 0
+        for piece in pieces:
+            columns = columns or [values.new_zeros(len(self.y)) for values in piece]
+            for column, values in zip(columns, piece, strict=True):
+                column[self.mine[start : start + len(values)]] = values
+            start += len(piece[0])
+        return [self.all_reduce(column) for column in columns or []]

@@ -12,7 +12,7 @@ from torch import Tensor
 Embeddings = NDArray[Any]  # [N, D], usually a memory map.
 AllReduce = Callable[[Tensor], Tensor]  # Returns a tensor's sum over the ranks.
 
-BLOCK_ROWS = 2048
+BLOCK_ROWS, GPU_BLOCK_ROWS = 512, 8192  # A CPU works faster on what fits its cache.
 SAMPLE_ROWS = 32_768
 MAX_DIM = 512
 # Added to every eigenvalue, in mean eigenvalues. Full whitening would amplify the noise.
@@ -25,17 +25,18 @@ def read(embeddings: Embeddings, rows: Tensor) -> Tensor:
     return torch.from_numpy(np.asarray(embeddings[rows.cpu().numpy()])).to(rows.device).float()
 
 
-def blocks(embeddings: Embeddings, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the row numbers [B] and float32 values [B, D] of `rows`, a block at a time."""
-    for start in range(0, len(rows), BLOCK_ROWS):
-        index = rows[start : start + BLOCK_ROWS]
+def blocks(
+    embeddings: Embeddings, rows: Tensor, most: int = GPU_BLOCK_ROWS
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the row numbers [B] and float32 values [B, D] of `rows`, in one block or more."""
+    for index in rows.split(min(most, GPU_BLOCK_ROWS if rows.is_cuda else BLOCK_ROWS)):
         yield index, read(embeddings, index)
 
 
-def sample_rows(count: int, limit: int, seed: int) -> Tensor:
-    """Return at most `limit` sorted row numbers below `count`, the same on every rank."""
+def sample_rows(count: int, limit: int, seed: int, in_order: bool = True) -> Tensor:
+    """Return at most `limit` row numbers below `count`, the same on every rank."""
     order = torch.randperm(count, generator=torch.Generator("cpu").manual_seed(seed), device="cpu")
-    return order[:limit].sort().values.to(torch.get_default_device())
+    return (order[:limit].sort().values if in_order else order[:limit]).to(torch.get_default_device())
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,24 @@ def recognises(root: Path) -> list[Path]:
 def list_images(root: Path, split: str = "train") -> Listing:
     annotations = recognises(root)[0]
     classes = read_lines(annotations / "category_names_eng.txt")
-    if split == "train":
-        # Thousands of test images have noisy labels too, so the label file is no list of training images.
-        held_out = set(read_lines(annotations / "clean_test_key_list.txt"))
-        keys = [key for key in read_lines(annotations / "noisy_train_key_list.txt") if key not in held_out]
-        label_file = "noisy_label_kv.txt"
-    elif split in ("val", "test"):
-        keys = read_lines(annotations / f"clean_{split}_key_list.txt")
-        label_file = "clean_label_kv.txt"
-    else:
-        raise UserError(f"Clothing1M has the splits train, val and test, not {split!r}.")
-    labels = {key: classes[label] for key, label in read_labelled_paths(annotations / label_file, classes)}
-    return Listing([Sample(key, ImageFile(f"{root}/{key}"), labels.get(key, "")) for key in keys], classes)
+
+    def labelled(keys_file: str, kind: str) -> dict[str, Sample]:
+        numbers = dict(read_labelled_paths(annotations / f"{kind}_label_kv.txt", classes))
+        verified = keys_file == "clean_train"
+        return {
+            key: Sample(
+                key, ImageFile(f"{root}/{key}"), classes[numbers[key]] if key in numbers else "", "", verified
+            )
+            for key in read_lines(annotations / f"{keys_file}_key_list.txt")
+        }
+
+    if split in ("val", "test"):
+        return Listing(list(labelled(f"clean_{split}", "clean").values()), classes)
+    if split not in ("train", "train+clean"):
+        raise UserError(f"Clothing1M has the splits train, train+clean, val and test, not {split!r}.")
+    samples = labelled("noisy_train", "noisy") | (
+        labelled("clean_train", "clean") if split != "train" else {}
+    )
+    # Thousands of test images have noisy labels too.
+    held_out = set(read_lines(annotations / "clean_test_key_list.txt"))
+    return Listing([sample for key, sample in samples.items() if key not in held_out], classes)

@@ -16,7 +16,8 @@ from rcal_dist.method.audit.space import AllReduce, Space
 
 class Rows(NamedTuple):
     ids: Tensor  # [B]
-    x: Tensor  # [B, d] Unit length.
+    z: Tensor  # [B, D] As given.
+    x: Tensor  # [B, d] Centred, whitened and of unit length.
     labels: Tensor  # [B]
     weight: Tensor  # [B] The trust in each label, as it was when the terms were fitted.
     leverage: Tensor  # [B] In ridge regression.
@@ -29,6 +30,7 @@ class Fit(NamedTuple):
     weight_sums: Tensor  # [K]
     rows: Callable[[], Iterator[Rows]]  # Another pass over this rank's rows, for a term that needs more.
     all_reduce: AllReduce
+    last_round: bool
 
 
 def terms() -> list[Any]:

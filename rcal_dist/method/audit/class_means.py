@@ -1,0 +1,26 @@
+"""The plain cosine from a row to a class's mean, made fair to rare classes."""
+
+import torch
+from torch import Tensor
+
+PRIOR_PAIRS = 20.0
+
+
+class ClassMeans:
+    """Noise lengthens a mean of few rows, and so lowers its cosines. Its length is taken from pairs."""
+
+    def __init__(self, sums: Tensor, weight_sums: Tensor, square_sums: Tensor) -> None:
+        """Of weight · unit row [K, D], of the weights [K], and of their squares [K]."""
+        self.sums, self.weight_sums = sums, weight_sums
+        products, pairs = sums.square().sum(1) - square_sums, weight_sums**2 - square_sums
+        each = weight_sums.clamp_min(1)
+        usual = ((products / each).sum() / (pairs / each).sum().clamp_min(1e-6)).clamp(1e-4, 1)
+        self.lengths = ((products + PRIOR_PAIRS * usual) / (pairs + PRIOR_PAIRS)).maximum(usual / 10).sqrt()
+
+    def fit(self, units: Tensor, classes: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+        """[B]: of unit rows [B, D] to `classes`, whose means leave the row itself out."""
+        own = weight * (classes == labels)
+        dots = torch.linalg.vecdot(units, self.sums[classes]) - own
+        others = self.weight_sums[classes] - own
+        # A row with no other to compare with fits as a usual member does.
+        return (dots + 1e-2 * self.lengths[classes] ** 2) / (others + 1e-2) / self.lengths[classes]

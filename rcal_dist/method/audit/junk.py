@@ -1,0 +1,129 @@
+"""The outcome "no class": how far from its class is too far? Three estimates answer, and the highest holds.
+
+By the labels: junk's label is a random draw, so where labels stop following the classes there is junk. That
+misses junk that resembles its label, and junk that could pass for a hard example.
+
+By decoys (the target–decoy method, Elias and Gygi, 2007): a row whose class is hidden is junk to the other
+classes, so its fit to them shows how junk fits. That overrates junk where classes overlap, so the labels
+must bear it out.
+
+By distance: a row many deviations from its class is junk, even if there is too little junk to fit a model to.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rcal_dist.method.audit.transitions import sum_by
+
+PRIOR_ROWS = 10.0  # With less junk than this, it is presumed to take labels as other rows do.
+REFUTED, BORNE_OUT = 0.4, 0.6  # The decoys' claim fades out around the point where half of it holds.
+FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
+
+
+class Signs(NamedTuple):
+    """Each is [N]. A fit is the plain cosine to a class's mean: centring would remove what classes share."""
+
+    predicted: Tensor  # The likeliest class before the label is seen.
+    fit: Tensor  # To that class.
+    whitened_fit: Tensor  # The same in the audit's space.
+    distance: Tensor  # In that space, to the class's axis.
+    like_junk: Tensor  # Ridge regression on the last round's junk.
+    labelled_fit: Tensor  # To the likeliest class after the label is seen.
+    decoy_fit: Tensor  # The same with that class hidden, under a random label.
+    of_label: Tensor  # The label's probability if the row is of some class.
+
+
+def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor) -> Tensor:
+    """[N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result."""
+    # Measured against its class's members, or a class with many flips would come to look like junk.
+    members, predicted = 1 - earlier, signs.predicted
+    usual = sum_by(predicted, members * signs.like_junk, len(given)) / (
+        sum_by(predicted, members, len(given)) + 1
+    )
+    fits = torch.stack([signs.fit, signs.whitened_fit, usual[predicted] - signs.like_junk], 1)
+    middle, spread = fits[sample].mean(0), fits[sample].std(0, correction=0) + 1e-6
+    fits = fits.sub_(middle).div_(spread)
+    labelled, decoy = ((fit - middle[0]) / spread[0] for fit in (signs.labelled_fit, signs.decoy_fit))
+
+    def label_evidence(junk: Tensor) -> Tensor:
+        landing = sum_by(labels, junk, len(given)) + PRIOR_ROWS * given / given.sum()
+        return (landing[labels] / landing.sum()).log() - signs.of_label.log()
+
+    by_labels = _by_labels(fits[sample], label_evidence(earlier)[sample])
+    by_decoys = _by_decoys(labelled[sample], decoy[sample])
+    credit = _borne_out(
+        by_decoys(fits[sample, 0]).sigmoid(), signs.predicted[sample], labels[sample], len(given)
+    )
+    log_odds, junk = torch.maximum(by_labels(fits), by_decoys(labelled) + credit.log()), earlier
+    log_odds = log_odds.maximum(LOG_ODDS_A_DEVIATION * (deviations(signs.distance) - FAR_DEVIATIONS))
+    for _ in range(5):  # EM for each label's share of the junk.
+        junk = (log_odds + label_evidence(junk)).sigmoid()
+    return junk
+
+
+def deviations(distance: Tensor) -> Tensor:
+    """Robust ones, by the median absolute deviation."""
+    middle = distance.median()
+    return (distance - middle) / (1.4826 * (distance - middle).abs().median()).clamp_min(0.05 * middle + 1e-6)
+
+
+def _by_labels(fits: Tensor, label_evidence: Tensor) -> Callable[[Tensor], Tensor]:
+    """Log odds of junk that fall with the fits [N, 3], and make the labels likeliest."""
+
+    def log_odds(theta: Tensor, fits: Tensor) -> Tensor:
+        return theta[0] - fits @ theta[1:].exp()
+
+    def loss(theta: Tensor) -> Tensor:
+        odds = log_odds(theta, fits.double())
+        return (F.softplus(odds) - F.softplus(odds + label_evidence)).sum()
+
+    theta = most_probable(loss, means=[-6, 0, 0, 0], deviations=[5, 1, 1, 1])
+    return lambda fits: log_odds(theta, fits)
+
+
+def _by_decoys(real: Tensor, decoys: Tensor) -> Callable[[Tensor], Tensor]:
+    """Rows are a mixture, so their density over the decoys' is junk's share + exp(a + b · fit)."""
+
+    def loss(theta: Tensor) -> Tensor:
+        ratio = torch.logaddexp(theta[0], theta[1] + theta[2].exp() * torch.stack([real, decoys]).double())
+        return (F.softplus(-ratio[0]) + F.softplus(ratio[1])).sum()
+
+    theta = most_probable(loss, means=[-3, 2, 1], deviations=[3, 10, 1])
+    return lambda fit: theta[0] - theta[1] - theta[2].exp() * fit
+
+
+def _borne_out(junk: Tensor, predicted: Tensor, labels: Tensor, size: int) -> Tensor:
+    """From 0 to 1: whether the labels are as random as these probabilities of junk say that they are."""
+
+    def kappa(weight: Tensor) -> Tensor:
+        """Cohen's: the agreement of labels and predictions, beyond chance."""
+        weight = weight / weight.sum().clamp_min(1e-30)
+        chance = sum_by(predicted, weight, size) @ sum_by(labels, weight, size)
+        return (weight @ (predicted == labels).float() - chance) / (1 - chance).clamp_min(1e-6)
+
+    def held(weight: Tensor) -> Tensor:
+        """Among these rows, the share of random labels over the share of junk that is claimed."""
+        return (1 - kappa(weight) / kappa(1 - junk).clamp_min(1e-6)) / (weight @ junk / weight.sum())
+
+    surest, in_doubt = held(junk**4 + 1e-30), held(junk * (1 - junk) + 1e-30)
+    return ((surest.minimum(in_doubt) - REFUTED) / (BORNE_OUT - REFUTED)).nan_to_num().clamp(0, 1)
+
+
+def most_probable(loss: Callable[[Tensor], Tensor], means: list[float], deviations: list[float]) -> Tensor:
+    """The parameters with the least negative log likelihood `loss`, under independent normal priors."""
+    mean, deviation = torch.tensor([means, deviations], dtype=torch.float64)
+    theta = mean.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([theta], max_iter=50, tolerance_change=1e-7, line_search_fn="strong_wolfe")
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        value = loss(theta) + ((theta - mean) / deviation).square().sum() / 2
+        value.backward()
+        return value
+
+    optimizer.step(step)
+    return theta.detach().float()
