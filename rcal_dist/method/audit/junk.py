@@ -37,14 +37,15 @@ class Signs(NamedTuple):
     of_label: Tensor  # The label's probability if the row is of some class.
 
 
-def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor) -> Tensor:
-    """[N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result."""
-    # Measured against its class's members, or a class with many flips would come to look like junk.
-    members, predicted = 1 - earlier, signs.predicted
-    usual = sum_by(predicted, members * signs.like_junk, len(given)) / (
-        sum_by(predicted, members, len(given)) + 1
-    )
-    fits = torch.stack([signs.fit, signs.whitened_fit, usual[predicted] - signs.like_junk], 1)
+def junk_probability(
+    signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Twice [N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result.
+
+    The second ignores `like_junk`, and is the next ridge regression's target. With the first as its target, a
+    flipped label would raise its neighbors' odds, and come back a round later as evidence of junk.
+    """
+    fits = torch.stack([signs.fit, signs.whitened_fit, -signs.like_junk], 1)
     middle, spread = fits[sample].mean(0), fits[sample].std(0, correction=0) + 1e-6
     fits = fits.sub_(middle).div_(spread)
     labelled, decoy = ((fit - middle[0]) / spread[0] for fit in (signs.labelled_fit, signs.decoy_fit))
@@ -53,16 +54,21 @@ def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tenso
         landing = sum_by(labels, junk, len(given)) + PRIOR_ROWS * given / given.sum()
         return (landing[labels] / landing.sum()).log() - signs.of_label.log()
 
-    by_labels = _by_labels(fits[sample], label_evidence(earlier)[sample])
     by_decoys = _by_decoys(labelled[sample], decoy[sample])
     credit = _borne_out(
         by_decoys(fits[sample, 0]).sigmoid(), signs.predicted[sample], labels[sample], len(given)
     )
-    log_odds, junk = torch.maximum(by_labels(fits), by_decoys(labelled) + credit.log()), earlier
-    log_odds = log_odds.maximum(LOG_ODDS_A_DEVIATION * (deviations(signs.distance) - FAR_DEVIATIONS))
-    for _ in range(5):  # EM for each label's share of the junk.
-        junk = (log_odds + label_evidence(junk)).sigmoid()
-    return junk
+    by_distance = LOG_ODDS_A_DEVIATION * (deviations(signs.distance) - FAR_DEVIATIONS)
+    at_least = by_distance.maximum(by_decoys(labelled) + credit.log())
+
+    def posterior(fits: Tensor) -> Tensor:
+        by_labels, junk = _by_labels(fits[sample], label_evidence(earlier)[sample]), earlier
+        log_odds = by_labels(fits).maximum(at_least)
+        for _ in range(5):  # EM for each label's share of the junk.
+            junk = (log_odds + label_evidence(junk)).sigmoid()
+        return junk
+
+    return posterior(fits), posterior(fits[:, :2])
 
 
 def deviations(distance: Tensor) -> Tensor:
@@ -72,16 +78,21 @@ def deviations(distance: Tensor) -> Tensor:
 
 
 def _by_labels(fits: Tensor, label_evidence: Tensor) -> Callable[[Tensor], Tensor]:
-    """Log odds of junk that fall with the fits [N, 3], and make the labels likeliest."""
+    """Log odds of junk that fall with the fits [N, F], and make the labels likeliest.
+
+    Random labels that come at the same rate at every fit are flips, and have a parameter of their own.
+    """
 
     def log_odds(theta: Tensor, fits: Tensor) -> Tensor:
-        return theta[0] - fits @ theta[1:].exp()
+        return theta[1] - fits @ theta[2:].exp()
 
     def loss(theta: Tensor) -> Tensor:
         odds = log_odds(theta, fits.double())
-        return (F.softplus(odds) - F.softplus(odds + label_evidence)).sum()
+        of_member = F.softplus(theta[0] + label_evidence) - F.softplus(theta[0])
+        return (F.softplus(odds) - torch.logaddexp(of_member, odds + label_evidence)).sum()
 
-    theta = most_probable(loss, means=[-6, 0, 0, 0], deviations=[5, 1, 1, 1])
+    others = fits.shape[1] - 1
+    theta = most_probable(loss, means=[-3, -6, 1] + [0] * others, deviations=[2, 5, 1] + [1] * others)
     return lambda fits: log_odds(theta, fits)
 
 

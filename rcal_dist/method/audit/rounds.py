@@ -47,7 +47,8 @@ class Auditor:
     def _prepare(self) -> None:
         y, self.space = self.y, fit_space(self.embeddings, self.mine, self.all_reduce, self.seed)
         self.length, self.leverage = self._joined(self.space.measure(z) for _, z in self._blocks(self.mine))
-        self.given, self.junk = y.bincount(minlength=self.num_classes).float(), torch.zeros(len(y))
+        self.given = y.bincount(minlength=self.num_classes).float()
+        self.junk = self.junk_target = torch.zeros(len(y))
         self.model = NoiseModel(self.given, *torch.tensor([(term.FACTOR, term.PRIOR) for term in terms()]).T)
         self.random_labels = y[sample_rows(len(y), len(y), self.seed, in_order=False)]
 
@@ -67,7 +68,8 @@ class Auditor:
             )
             # In the first round the factors are not calibrated, and overconfidence would be taken for junk.
             if round_ and informative and len(some):
-                self.junk = junk_probability(signs, y, self.given, self.junk, some) * ~verified
+                found = junk_probability(signs, y, self.given, self.junk, some)
+                self.junk, self.junk_target = (junk * ~verified for junk in found)
             # The square root keeps hard but right rows, without which a class shrinks to its core.
             trust = support.maximum((1 - beliefs.wrong) ** REFIT_POWER) * (1 - self.junk)
         assert beliefs
@@ -86,12 +88,12 @@ class Auditor:
         centred, plain = torch.zeros(2, size + 1, self.embeddings.shape[1])  # The last row is for junk.
         for ids, z in self._blocks(self.mine):
             x, weight = space.centre(z).div_(self.length[ids, None]), self.weight[ids, None]
-            centred[-1] += self.junk[ids] @ x
+            centred[-1] += self.junk_target[ids] @ x
             centred.index_add_(0, y[ids], x.mul_(weight))
             plain.index_add_(0, y[ids], F.normalize(z).mul_(weight))
         sums = self.all_reduce(centred) @ space.whiten
         self.means = ClassMeans(self.all_reduce(plain)[:-1], totals, sum_by(y, self.weight**2, size))
-        self.junk_ridge = ridge.Ridge(space, sums[-1:], self.junk.sum()[None])
+        self.junk_ridge = ridge.Ridge(space, sums[-1:], self.junk_target.sum()[None])
         self.fit = Fit(space, len(y), sums[:-1], totals, self._rows, self.all_reduce, last)
         self.terms = [term(self.fit) for term in terms()]
 
@@ -121,7 +123,7 @@ class Auditor:
             fit=self.means.fit(units, predicted, labels, rows.weight),
             whitened_fit=whitened,
             distance=self.length[rows.ids] * (1 - whitened.clamp(0, 1) ** 2).sqrt(),
-            like_junk=self.junk_ridge.left_out(rows, 0 * labels, self.junk[rows.ids])[:, 0],
+            like_junk=self.junk_ridge.left_out(rows, 0 * labels, self.junk_target[rows.ids])[:, 0],
             labelled_fit=self.means.fit(units, likeliest, labels, rows.weight),
             decoy_fit=self.means.fit(units, decoy, labels, rows.weight),
             of_label=of_label,
