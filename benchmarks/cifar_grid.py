@@ -13,7 +13,7 @@ from statistics import mean
 from benchmarks.runs import parser, print_table, scores
 from rcal_dist.data.ingest.derive import derive
 from rcal_dist.data.ingest.pack import pack
-from rcal_dist.data.ingest.sources import list_source
+from rcal_dist.data.ingest.sources import list_sources
 
 FOLDERS = {"cifar10": "cifar-10-batches-py", "cifar100": "cifar-100-python"}
 NOISE = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -30,7 +30,7 @@ PUBLISHED = {
 def rows(data: Path, work: Path, settings: list[str], seeds: int) -> Iterator[list[object]]:
     for (name, imbalance), published in PUBLISHED.items():
         clean, test = (
-            pack(list_source(data / FOLDERS[name], split=split), work / "datasets" / f"{name}-{split}")
+            pack(list_sources([data / FOLDERS[name]], split=split), work / "datasets" / f"{name}-{split}")
             for split in ("train", "test")
         )
         for noise, *theirs in zip(NOISE, *published, strict=True):

@@ -17,7 +17,7 @@ from PIL import Image
 from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
 from rcal_dist.data.ingest.pack import pack
-from rcal_dist.data.ingest.sources import list_source
+from rcal_dist.data.ingest.sources import list_sources
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.loading.sampler import Sampler
 from rcal_dist.data.transforms.central import central_view
@@ -71,7 +71,7 @@ if __name__ == "__main__":
         work, seconds = Path(name), {}
         for count in FEW_IMAGES, 10 * FEW_IMAGES:
             source, started = write_images(work / f"images{count}", count), time.perf_counter()
-            dataset = pack(list_source(source), work / f"packed{count}")
+            dataset = pack(list_sources([source]), work / f"packed{count}")
             seconds[count] = time.perf_counter() - started
             ratio = seconds[count] / seconds[FEW_IMAGES]
             print(f"packing {count:,} images: {seconds[count]:.1f} s, {ratio:.1f}×")

@@ -20,14 +20,14 @@ import torch
 from benchmarks.datasets import write_images
 from benchmarks.runs import print_table
 from rcal_dist.data.ingest.pack import pack
-from rcal_dist.data.ingest.sources import list_source
+from rcal_dist.data.ingest.sources import list_sources
 
 RESULT = re.compile(r"(?<=^== ).*|^\d+ (?:passed|failed).*|^FAILED .*", re.MULTILINE)
 
 
 def checks(work: Path, cuda: bool) -> dict[str, tuple[int, list[str]]]:
     """Name → seconds allowed, and the module to run with its arguments."""
-    pack(list_source(write_images(work / "images", 2048 if cuda else 128)), work / "set")
+    pack(list_sources([write_images(work / "images", 2048 if cuda else 128)]), work / "set")
     steps = ["benchmarks.speed.steps", str(work / "set"), "finetune.epochs=9999", "pretrain.epochs=9999"]
     steps += [] if cuda else ["pretrain.batch_size=4", "finetune.batch_size=4"]
     small = [*steps, "model.name=resnet32", "data.resident=true"]

@@ -11,7 +11,7 @@ from rcal_dist.config import load_config
 from rcal_dist.data.classes import read_classes
 from rcal_dist.data.dataset import fingerprint
 from rcal_dist.data.ingest.pack import pack
-from rcal_dist.data.ingest.sources import list_source
+from rcal_dist.data.ingest.sources import list_sources
 from rcal_dist.pipeline import runner
 from rcal_dist.pipeline.plan import STAGES
 
@@ -30,7 +30,7 @@ def packed(data: Path, work: Path, name: str, column: str) -> list[str]:
     for split, labels in ("train", column), ("test", "clean"):
         folder = work / "datasets" / f"{name}-{split}-{labels}"
         if not (folder / "manifest.json").exists():
-            listing = list_source(data / name / f"{split}.csv", label_column=labels, truth_column="clean")
+            listing = list_sources([data / name / f"{split}.csv"], label_column=labels, truth_column="clean")
             pack(listing, folder, classes=read_classes(data / name / "classes.txt"))
         settings.append(f"data.{split}={folder}")
     return settings

@@ -30,7 +30,7 @@ def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
 def audit(embeddings: ArrayLike, labels: ArrayLike, verified: ArrayLike | None = None) -> pd.DataFrame:
     """Find the wrong labels among N, from embeddings [N, D] of any scale, which may be a memory map.
 
-    `verified` [N] marks the labels that are known to be right.
+    A label that is None or NaN gets a suggestion. `verified` [N] marks the labels that are known to be right.
     Returns the columns of `samples.csv`, with a row for each sample in input order.
     `attrs["classes"]` holds the rows of `classes.csv`.
     """

@@ -25,9 +25,9 @@ def demo(out: Path) -> dict[str, dict[str, Any]]:
     pixels, labels = mnist_data()
     images = pixels.astype(np.uint8).reshape(-1, 28, 28)
     digits = [Sample(f"{row:04d}", Pixels(images[row]), str(label)) for row, label in enumerate(labels)]
-    test = pack(Listing(digits[::ONE_TEST_IMAGE_IN]), out / "data" / "test")
+    test = pack([Listing(digits[::ONE_TEST_IMAGE_IN])], out / "data" / "test")
     clean = pack(
-        Listing([d for row, d in enumerate(digits) if row % ONE_TEST_IMAGE_IN]), out / "data" / "clean"
+        [Listing([d for row, d in enumerate(digits) if row % ONE_TEST_IMAGE_IN])], out / "data" / "clean"
     )
     train = derive(clean, out / "data" / "train", IMBALANCE, NOISE, "prior", seed=0)
     counts = clean.class_counts.max()

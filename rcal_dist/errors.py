@@ -13,8 +13,8 @@ class UserError(ValueError):
         super().__init__(redact(message))
 
 
-class Stopped(Exception):
-    """The job was asked to stop and has saved its work."""
+class Stopped(BaseException):
+    """The job was asked to stop and has saved its work. Like an interrupt, it passes `except Exception`."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -14,6 +14,11 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def datasets(tmp_path_factory):
     """101 training images in shards of 50, 50 and 1, and 101 test images, under a path with a space."""

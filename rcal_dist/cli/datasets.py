@@ -19,24 +19,36 @@ Classes = Annotated[
     Path | None, Option(help="Class names in order, one a line; or a dataset to take them from.")
 ]
 Workers = Annotated[int | None, Option(min=1, help="Processes to use. By default, one a core.")]
+Sheet = Annotated[str | None, Option(help="Of a spreadsheet that has several.")]
 MaxFailures = Annotated[float, Option(min=0, max=1, help="Stop if more than this share is unusable.")]
 
 
 @app.command()
 def pack(
     source: Annotated[
-        Path, Argument(help="Class folders, a table, or a WebVision, Clothing1M or CIFAR root.")
+        list[str],
+        Argument(
+            metavar="SOURCE...",
+            help="Class folders, a table, an archive, a Hugging Face dataset, a WebVision, Clothing1M or "
+            "CIFAR root, or a dataset to add to.",
+        ),
     ],
     dataset: NewDataset,
+    path_column: Annotated[
+        str | None, Option(help="The table's files. By default, the column that leads to images.")
+    ] = None,
+    root: Annotated[
+        Path | None, Option(exists=True, file_okay=False, help="The folder of the table's images.")
+    ] = None,
+    sheet: Sheet = None,
+    class_depth: Annotated[int | None, Option(min=1, help="How many folders down the classes are.")] = None,
     label_column: Annotated[str | None, Option(help="The table's labels. By default, `label`.")] = None,
     truth_column: Annotated[str | None, Option(help="Known true labels. Training never reads them.")] = None,
     classes: Classes = None,
     drop_unlisted: Annotated[
         bool, Option("--drop-unlisted", help="Leave out labels not in --classes.")
     ] = False,
-    split: Annotated[
-        str | None, Option(help="Of a root: train (the default), val or test; or Clothing1M's train+clean.")
-    ] = None,
+    split: Annotated[str | None, Option(help="Which split to take, such as train, val or train+val.")] = None,
     subset: Annotated[
         int | None, Option(min=1, help="WebVision's first N classes, from Google only.")
     ] = None,
@@ -48,10 +60,12 @@ def pack(
     """Write labelled images to shuffled WebDataset shards."""
     from rcal_dist.data.classes import read_classes
     from rcal_dist.data.ingest.pack import pack
-    from rcal_dist.data.ingest.sources import list_source
+    from rcal_dist.data.ingest.sources import list_sources
 
+    columns = {"path_column": path_column, "label_column": label_column, "truth_column": truth_column}
+    layout = {"root": root, "sheet": sheet, "class_depth": class_depth, "split": split, "subset": subset}
     packed = pack(
-        list_source(source, label_column=label_column, truth_column=truth_column, split=split, subset=subset),
+        list_sources(source, **columns, **layout),
         dataset,
         classes=read_classes(classes) if classes else None,
         drop_unlisted=drop_unlisted,
@@ -70,9 +84,10 @@ def index(
     label: Annotated[
         str | None, Option(help="cls, txt or a JSON field. By default cls, `label`, then txt.")
     ] = None,
+    image: Annotated[str | None, Option(help="Which of a sample's images to take, such as jpg.")] = None,
     classes: Classes = None,
     split: Annotated[
-        str | None, Option(help="Of a timm or CLIP_benchmark folder. By default, train.")
+        str | None, Option(help="Which split to take. Of split folders, train by default.")
     ] = None,
     workers: Workers = None,
     max_failures: MaxFailures = 0.5,
@@ -87,6 +102,7 @@ def index(
             shards,
             dataset,
             label=label,
+            image=image,
             classes=names,
             split=split,
             workers=workers,
@@ -122,12 +138,17 @@ def relabel(
     label_column: Annotated[str, Option(help="The new labels. An empty one drops its image.")] = "label",
     partial: Annotated[bool, Option("--partial", help="Keep the images that have no row.")] = False,
     new_class: Annotated[list[str] | None, Option(help="A class that the source lacks. Repeatable.")] = None,
+    empty_class: Annotated[
+        list[str] | None, Option(help="A class that may lose all its images. Repeatable.")
+    ] = None,
+    sheet: Sheet = None,
 ) -> None:
     """Apply corrections from the audit's table, copying no image."""
     from rcal_dist.data.dataset import Dataset
     from rcal_dist.data.ingest.relabel import relabel
 
-    _announce(relabel(Dataset(source), table, dataset, label_column, partial, new_class or []))
+    consent = new_class or [], empty_class or []
+    _announce(relabel(Dataset(source), table, dataset, label_column, partial, *consent, sheet))
 
 
 @app.command()
@@ -151,10 +172,12 @@ def inspect(
 
 
 def _announce(dataset: "Dataset") -> None:
-    skipped = dataset.manifest["num_skipped"]
-    print(
-        f"{dataset.folder}: {len(dataset):,} images in {len(dataset.classes):,} classes, {skipped:,} skipped"
-    )
+    from rcal_dist.console import warn
+    from rcal_dist.data.ingest.describe import describe, doubts
+
+    print("\n".join(describe(dataset)), flush=True)
+    for doubt in doubts(dataset):
+        warn(doubt)
 
 
 def _describe(summary: dict[str, Any]) -> list[str]:
@@ -168,6 +191,7 @@ def _describe(summary: dict[str, Any]) -> list[str]:
         f"in {summary['num_shards']:,} shards",
         f"{len(by_size):,} classes, imbalance {summary['imbalance']:,.1f}",
         *listed([f"  {count:>9,}  {name}" for name, count in by_size]),
+        f"{summary['num_unlabelled']:,} without a label",
         f"{summary['num_skipped']:,} skipped",
         *listed([f"  {row['key']}: {row['reason']}" for row in summary["skipped"]]),
         f"{summary['num_duplicates']:,} duplicates; {summary['num_duplicates_across_classes']:,} images "

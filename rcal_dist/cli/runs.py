@@ -132,3 +132,5 @@ def _print_scores(rows: dict[str, dict[str, Any]]) -> None:
     for title, scores in rows.items():
         cells = {name: "-" if scores[name] is None else f"{scores[name]:.1f}" for name in SCORES}
         print(title.ljust(width) + "  ".join(cell.rjust(max(len(name), 6)) for name, cell in cells.items()))
+    for caveat in dict.fromkeys(caveat for scores in rows.values() for caveat in scores.get("caveats", [])):
+        print(f"warning: {caveat}")

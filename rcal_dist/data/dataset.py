@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from rcal_dist.redaction import redact
 
 FORMAT_VERSION = 2
 MANIFEST, PARTS = "manifest.json", ".parts"
-UNKNOWN = -1
+UNKNOWN = -1  # In place of a class number: no label, or no known truth.
 
 INDEX = pa.schema(
     {
@@ -49,6 +50,20 @@ def is_remote(location: str) -> bool:
     return "://" in location
 
 
+def is_dataset(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and (folder / "index.parquet").is_file()
+
+
+def _locate(shard: str, folder: str, made_in: str) -> str:
+    """Shards that were adopted keep their absolute paths, unless they have moved along with the dataset."""
+    if is_remote(shard):
+        return shard
+    if folder != made_in and Path(shard).is_absolute() and not Path(shard).exists():
+        moved = Path(folder, os.path.relpath(shard, made_in))
+        shard = str(moved) if moved.exists() else shard
+    return os.path.normpath(Path(folder, shard))
+
+
 class Dataset:
     """A dataset folder. A sample's id is its row in the index, which is sorted by shard and offset."""
 
@@ -56,16 +71,16 @@ class Dataset:
         self.folder = folder
         try:
             self.manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-            version = self.manifest["format_version"]
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
+            version = int(self.manifest["format_version"])
+        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
             problem = "is not a dataset" if folder.exists() else "does not exist"
             raise UserError(f"{folder} {problem}. Make a dataset with `rcal pack` or `rcal index`.") from None
         if version > FORMAT_VERSION:
             raise UserError(f"{folder} has dataset format {version}. Upgrade rcal to open it.")
         self.classes: list[str] = self.manifest["classes"]
-        self.shards: list[str] = [
-            shard if is_remote(shard) else os.path.normpath(folder.resolve() / shard)
-            for shard in self.manifest["shards"]
+        here = os.fspath(folder.resolve())
+        self.shards = [
+            _locate(shard, here, self.manifest.get("made_in", here)) for shard in self.manifest["shards"]
         ]
         self._columns: dict[str, NDArray[Any]] = {}
 
@@ -106,7 +121,24 @@ class Dataset:
 
     @cached_property
     def class_counts(self) -> NDArray[np.int64]:
-        return np.bincount(self.labels, minlength=len(self.classes))
+        return np.bincount(self.labels - UNKNOWN, minlength=len(self.classes) + 1)[1:]
+
+    @property
+    def labelled(self) -> NDArray[np.intp]:
+        """The ids of the images that have a label."""
+        return np.flatnonzero(self.labels != UNKNOWN)
+
+    def missing_shards(self) -> list[str]:
+        return [shard for shard in self.shards if not is_remote(shard) and not Path(shard).is_file()]
+
+    def shards_from(self, folder: Path) -> list[str]:
+        """As another dataset refers to them: packed ones relatively, so that the two can move together."""
+        return [
+            found
+            if is_remote(found) or Path(written).is_absolute()
+            else os.path.relpath(found, folder.resolve())
+            for written, found in zip(self.manifest["shards"], self.shards, strict=True)
+        ]
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         return self._index().read(columns)
@@ -123,18 +155,26 @@ class Dataset:
 
 def owned(folder: Path) -> OwnedFolder:
     files = OwnedFolder(folder)
-    if (
-        not files.ledger.exists()
-    ):  # Release 0.1 may have begun it. `already_made` has refused any other files.
-        begun = [*folder.glob("*.parquet"), *folder.glob("shards/*.tar")]
+    # Release 0.1 may have begun it. `already_made` has refused any other files.
+    if not files.ledger.exists():
+        begun = [folder / MANIFEST, *folder.glob("*.parquet"), *folder.glob("shards/*.tar")]
         files.inherited = {path.relative_to(folder).as_posix(): ANY_CONTENT for path in begun}
     return files
 
 
 def write_dataset(
-    folder: Path, samples: pa.Table, skipped: pa.Table, classes: list[str], shards: list[str], origin: str
+    folder: Path,
+    samples: pa.Table,
+    skipped: pa.Table,
+    classes: list[str],
+    shards: list[str],
+    origin: str,
+    sources: Sequence[Mapping[str, str]] = (),
 ) -> Dataset:
-    """Number the samples and publish them. `origin` fingerprints the command that made the dataset."""
+    """Number the samples and publish them.
+
+    `origin` fingerprints the command that made the dataset, and `sources` says how it read its input.
+    """
     samples = samples.append_column("id", pa.array(np.arange(len(samples))))
     verified = (
         samples["verified"] if "verified" in samples.column_names else pa.nulls(len(samples), pa.bool_())
@@ -152,11 +192,17 @@ def write_dataset(
         "fingerprint": fingerprint([digest, classes]),
         "images_fingerprint": fingerprint([digest["shard"], digest["hash"]]),
         "origin": origin,
+        "sources": [{name: redact(text) for name, text in source.items()} for source in sources],
         "classes": classes,
-        "shards": [redact(shard) if is_remote(shard) else shard for shard in shards],
     }
-    if manifest["shards"] != shards:
+    return write_manifest(folder, manifest, shards)
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any], shards: list[str]) -> Dataset:
+    stored = [redact(shard) if is_remote(shard) else shard for shard in shards]
+    if stored != shards:
         warn("The shards' password is not stored. To read them again, put it in ~/.netrc.")
+    manifest = manifest | {"made_in": str(folder.resolve()), "shards": stored}
     with owned(folder).writing(MANIFEST) as temporary:
         temporary.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
     return Dataset(folder)
@@ -167,7 +213,10 @@ def already_made(folder: Path, origin: str) -> bool:
     if (folder / MANIFEST).exists():
         if Dataset(folder).manifest["origin"] == origin:
             return True
-        raise UserError(f"{folder} already holds another dataset. Choose a new folder, or delete that one.")
+        raise UserError(
+            f"{folder} already holds another dataset. Choose a new folder, or delete that one. To add "
+            f"images without packing it again: rcal pack {shlex.quote(str(folder))} SOURCE NEW_DATASET"
+        )
     unfinished = (folder / PARTS).exists()
     if folder.is_file() or (folder.exists() and not unfinished and any(folder.iterdir())):
         raise UserError(f"{folder} is not an empty folder. Choose a new folder for the dataset.")

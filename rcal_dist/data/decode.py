@@ -3,14 +3,27 @@
 import io
 import warnings
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
+import pi_heif
+from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 64 * 2**20
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff"}
+# Each with its suffixes, the usual one first. Left out are the formats for which Pillow runs another program,
+# such as EPS, and those that it would see in any file. TGA has no signature, so it comes last.
+FORMATS = {
+    "JPEG": "jpg jpeg jpe jfif mpo", "PNG": "png apng", "WEBP": "webp", "GIF": "gif", "BMP": "bmp",
+    "TIFF": "tif tiff", "AVIF": "avif", "HEIF": "heic heif", "JPEG2000": "jp2 j2k jpf jpx",
+    "PPM": "ppm pgm pbm pnm pfm", "QOI": "qoi", "PSD": "psd", "ICO": "ico", "DDS": "dds", "DIB": "dib",
+    "PCX": "pcx", "SGI": "sgi", "SUN": "ras", "XBM": "xbm", "XPM": "xpm", "TGA": "tga",
+}  # fmt: skip
+SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes.split()}
+USUAL_BIT_DEPTHS = (8, 10, 12, 14, 16)
+
+pi_heif.register_heif_opener()
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -31,6 +44,15 @@ def is_image_name(name: str) -> bool:
     """By suffix. Hidden files, such as the `._x.jpg` that macOS adds, are not images."""
     base = name.rpartition("/")[2]
     return not base.startswith(".") and base.rpartition(".")[2].lower() in SUFFIXES
+
+
+def suffix_by_content(file: Path | IO[bytes]) -> str | None:
+    """The usual suffix of the image's format, from its header. None if it is no image."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=list(FORMATS)) as image:
+            return FORMATS.get(image.format or "", FORMATS["JPEG"]).split()[0]  # MPO is a kind of JPEG.
+    except Exception:  # Pillow's parsers raise many types on foreign input.
+        return None
 
 
 def check_size(num_bytes: int) -> None:
@@ -54,7 +76,7 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
         raise BadImage("empty file")
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(data), formats=FORMATS)
+            image = Image.open(io.BytesIO(data), formats=list(FORMATS))
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if least_side:
@@ -82,8 +104,19 @@ def _upright_turn(image: Image.Image) -> Image.Transpose | None:
 
 
 def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip deep grey to white, or round it to black.
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Files do not say how many of their bits a sensor filled, so take the least usual range that fits."""
+    finite = pixels[np.isfinite(pixels)]
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    ranges = [1.0] * (pixels.dtype.kind == "f") + [2.0**depth for depth in USUAL_BIT_DEPTHS]
+    if low >= 0 and (fitting := [top for top in ranges if high < top or high == top == 1]):
+        high = fitting[0]
+    levels = (np.nan_to_num(pixels.astype(np.float32), nan=low) - low).clip(0, high - low)
+    return (levels * (256 / (high - low))).clip(0, 255).astype(np.uint8)

@@ -33,4 +33,4 @@ def open_rows(path: Path) -> NDArray[np.float16]:
 
 
 def take_rows(rows: NDArray[np.float16], ids: NDArray[np.integer]) -> Tensor:
-    return torch.from_numpy(np.asarray(rows[ids])).float()
+    return torch.from_numpy(np.asarray(rows[ids], rows.dtype.newbyteorder("="))).float()

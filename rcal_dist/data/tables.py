@@ -1,132 +1,157 @@
-"""Tables as people save them (CSV, TSV, Parquet), with every cell kept as text."""
+"""Tables as people save them (CSV, list files, JSON lines, Parquet, spreadsheets), with all cells as text."""
 
 import csv
-import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import json
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import python_calamine as calamine
 
-from rcal_dist import atomic
+from rcal_dist.data.text_rows import EARLY_ROWS, Row, check_file, header_place, read_rows, read_text
 from rcal_dist.errors import UserError, some_of
 
-MAX_BYTES = 2 * 2**30
-SEPARATORS = ",;\t|"
-ROWS_SEARCHED_FOR_HEADER = 20
+PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", *JSON_LINES, *PARQUET, *SPREADSHEETS)
+MAX_SPREADSHEET_BYTES = 2**28
+CELLS_AT_ONCE = 2**18
 YES, NO = {"true", "t", "yes", "y", "x", "1", "1.0"}, {"false", "f", "no", "n", "", "nan", "0", "0.0"}
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_text(path: Path) -> str:
-    if not path.is_file():
-        raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB. Save it as Parquet.")
+@dataclass(frozen=True)
+class Table:
+    """A column is known by its place, since headings can repeat or be empty."""
+
+    name: str
+    header: list[str]
+    columns: list[pa.ChunkedArray]
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    def find(self, heading: str) -> int | None:
+        """In any letter case."""
+        places = [place for place, cell in enumerate(self.header) if cell.casefold() == heading.casefold()]
+        if len(places) > 1:
+            raise UserError(f"{self.name} has {len(places)} columns called {heading!r}. Rename all but one.")
+        return places[0] if places else None
+
+    def place(self, heading: str) -> int:
+        if (place := self.find(heading)) is None:
+            raise UserError(
+                f"{self.name} has no column {heading!r}. Its columns are: {some_of(self.header) or 'none'}."
+            )
+        return place
+
+    def cells(self, place: int) -> list[str]:
+        return self.columns[place].to_pylist()
+
+    def distinct(self, place: int, most: int | None = None) -> list[str]:
+        """The cells that are not empty, or `most` of them from all parts of the table."""
+        cells = pc.unique(self.columns[place])
+        step = math.ceil(len(cells) / most) if most else 1
+        return [cell for cell in cells[:: step or 1].to_pylist() if cell]
+
+    def flags(self, heading: str) -> list[bool]:
+        """All false if there is no such column."""
+        if (place := self.find(heading)) is None:
+            return [False] * len(self)
+        if unclear := sorted(cell for cell in self.distinct(place) if cell.casefold() not in YES | NO):
+            raise UserError(
+                f"{self.name}: the column {heading!r} takes true or false, not {some_of(unclear, 3)}."
+            )
+        return [cell.casefold() in YES for cell in self.cells(place)]
+
+    def without_header(self) -> Self:
+        """For a table whose first row turns out to be data. Its columns are numbered from 1."""
+        pairs = zip(self.header, self.columns, strict=True)
+        columns = [pa.chunked_array([[cell], *column.chunks], pa.string()) for cell, column in pairs]
+        return replace(self, header=[str(place + 1) for place in range(len(columns))], columns=columns)
+
+
+def read_table(path: Path, expected: Collection[str], sheet: str | None = None) -> Table:
+    """`expected` holds likely headings, which tell the header from titles. Empty rows are passed over."""
+    suffix, expected = path.suffix.lower(), {heading.casefold() for heading in expected}
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
-
-
-def read_columns(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, list[str]]:
-    """The named columns, found in any letter case. Cells are trimmed, and empty rows are passed over."""
-    try:
-        if path.suffix.lower() in (".parquet", ".pq") and path.is_file():
-            return _read_parquet(path, required, optional)
-        return _read_separated(path, required, optional)
-    except (csv.Error, pa.ArrowException) as error:
+        if suffix in PARQUET:
+            check_file(path, math.inf)
+            return from_arrow(str(path), pq.read_table(path, columns=plain_columns(pq.read_schema(path))))
+        if suffix in JSON_LINES:
+            return _from_rows(path, _json_rows(path), expected)
+        if suffix in SPREADSHEETS:
+            return _from_rows(path, _sheet_rows(path, sheet), expected)
+        separator, rows = read_rows(path, expected)
+        return _from_rows(path, rows, expected, f" Put quotes around cells that contain {separator!r}.")
+    except (csv.Error, json.JSONDecodeError, pa.ArrowException, calamine.CalamineError) as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None
 
 
-def read_flags(path: Path, column: str, cells: Sequence[str]) -> list[bool]:
-    if unclear := {cell for cell in set(cells) if cell.casefold() not in YES | NO}:
-        raise UserError(
-            f"{path}: the column {column!r} takes true or false, not {some_of(sorted(unclear), 3)}."
-        )
-    return [cell.casefold() in YES for cell in cells]
+def plain_columns(schema: pa.Schema) -> list[str]:
+    """Those with one number or one piece of text a row."""
+    others = pa.types.is_nested, pa.types.is_binary, pa.types.is_large_binary
+    return [field.name for field in schema if not any(is_other(field.type) for is_other in others)]
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `as_typed` removes."""
-    with atomic.replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        for row in itertools.chain([header], rows):
-            writer.writerow([f"'{cell}" if _looks_like_formula(cell) else cell for cell in row])
+def from_arrow(name: str, table: pa.Table) -> Table:
+    def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        return pc.if_else(pc.is_null(column, nan_is_null=True), "", text)
+
+    return Table(name, [heading.strip() for heading in table.column_names], list(map(as_text, table.columns)))
 
 
-def as_typed(cell: str) -> str:
-    """Undo the guard of `write_csv`."""
-    return cell[1:] if cell.startswith("'") and _looks_like_formula(cell) else cell
-
-
-def _looks_like_formula(cell: object) -> bool:
-    return isinstance(cell, str) and cell.lstrip("'").startswith(FORMULA_STARTS)
-
-
-def _read_parquet(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[str, list[str]]:
-    header = pq.read_schema(path).names
-    places = _locate(path, header, required, optional)
-    table = pq.read_table(path, columns=list({header[place] for place in places.values()}))
-    return {
-        name: [(cell or "").strip() for cell in table[header[place]].cast(pa.string()).to_pylist()]
-        for name, place in places.items()
-    }
-
-
-def _read_separated(path: Path, required: Sequence[str], optional: Sequence[str]) -> dict[str, list[str]]:
-    text = io.StringIO(read_text(path))
-    separator, header_line, header = _find_header(text, required)
-    places = _locate(path, header, required, optional)
-    columns: dict[str, list[str]] = {name: [] for name in places}
-    for line, row in _rows(text, separator, strict=True):
-        if line <= header_line or row == header:
-            continue
-        if any(row[len(header) :]):
-            raise UserError(
-                f"{path}, line {line}: {len(row)} cells under {len(header)} headings. "
-                f"Put quotes around cells that contain {separator!r}."
-            )
-        for name, place in places.items():
-            columns[name].append(row[place] if place < len(row) else "")
-    return columns
-
-
-def _rows(text: io.StringIO, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    text.seek(0)
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
-
-
-def _find_header(text: io.StringIO, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator and early row that name the most required columns. Rows above it are titles."""
-    wanted = {name.casefold() for name in required}
-    candidates = [
-        (separator, line, row)
-        for separator in SEPARATORS
-        for line, row in itertools.islice(_rows(text, separator), ROWS_SEARCHED_FOR_HEADER)
-    ]
-    return max(
-        candidates,
-        key=lambda found: (len(wanted & {cell.casefold() for cell in found[2]}), len(found[2])),
-        default=(",", 0, []),
+def _from_rows(path: Path, rows: Iterator[Row], expected: Collection[str], remedy: str = "") -> Table:
+    early = list(itertools.islice(rows, EARLY_ROWS))
+    if not early:
+        return Table(str(path), [], [])
+    place = header_place([cells for _, cells in early], expected)
+    header = early[place or 0][1]
+    rows = (
+        row for row in itertools.chain(early[(place or 0) + 1 :], rows) if row[1] != header or place is None
     )
+    pieces: list[list[pa.Array]] = [[] for _ in header]
+    while batch := list(itertools.islice(rows, CELLS_AT_ONCE // len(header) + 1)):
+        for line, cells in batch:
+            if any(cells[len(header) :]):
+                raise UserError(
+                    f"{path}, line {line}: {len(cells)} cells under {len(header)} headings.{remedy}"
+                )
+        columns = itertools.zip_longest(header, *(cells for _, cells in batch), fillvalue="")
+        for piece, column in zip(pieces, columns, strict=False):
+            piece.append(pa.array(column[1:], pa.string()))
+    table = Table(str(path), header, [pa.chunked_array(piece, pa.string()) for piece in pieces])
+    return table.without_header() if place is None else table
 
 
-def _locate(
-    path: Path, header: list[str], required: Sequence[str], optional: Sequence[str]
-) -> dict[str, int]:
-    places = {}
-    for name in [*required, *optional]:
-        matches = [place for place, cell in enumerate(header) if cell.strip().casefold() == name.casefold()]
-        if len(matches) > 1:
-            raise UserError(f"{path} has {len(matches)} columns called {name!r}. Rename all but one.")
-        if matches:
-            places[name] = matches[0]
-        elif name in required:
-            raise UserError(f"{path} has no column {name!r}. Its columns are: {some_of(header) or 'none'}.")
-    return places
+def _json_rows(path: Path) -> Iterator[Row]:
+    records = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
+    if not all(isinstance(record, dict) for record in records):
+        raise UserError(f"{path} must have a JSON object on each line.")
+    header = list(dict.fromkeys(name for record in records for name in record))
+    yield from [(0, header)] if header else []
+    for line, record in enumerate(records, 1):
+        yield line, [_text(record.get(name)) for name in header]
+
+
+def _sheet_rows(path: Path, sheet: str | None) -> Iterator[Row]:
+    check_file(path, MAX_SPREADSHEET_BYTES)
+    with calamine.CalamineWorkbook.from_path(path) as book:
+        filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).start]
+        if sheet not in filled if sheet else len(filled) > 1:
+            raise UserError(f"{path} has the sheets {some_of(filled)}. Choose one with --sheet.")
+        values = book.get_sheet_by_name(sheet or filled[0]).to_python() if filled else []
+    rows = enumerate(([_text(value) for value in row] for row in values), 1)
+    return (row for row in rows if any(row[1]))
+
+
+def _text(value: object) -> str:
+    if value is None or value != value:  # NaN is the only value that differs from itself.
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from rcal_dist import atomic
 from rcal_dist.config.schema import Runtime
 from rcal_dist.data.classes import class_members, number_classes
-from rcal_dist.data.tables import read_columns, read_flags
+from rcal_dist.data.dataset import UNKNOWN
+from rcal_dist.data.tables import read_table
 from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError
 from rcal_dist.layout import AUDIT_TABLES, SUMMARY_FILE
@@ -31,18 +33,17 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
         embeddings = np.lib.format.open_memmap(embeddings_file, mode="r")
     except ValueError as error:
         raise UserError(f"{embeddings_file} is not a .npy file of numbers: {error}") from None
-    columns = read_columns(labels_file, [label_column], ["key", "path", "verified"])
-    texts = columns[label_column]
-    if "" in texts:
-        raise UserError(f"{labels_file}: row {texts.index('') + 1} of the column {label_column!r} is empty.")
+    table = read_table(labels_file, [label_column, "key", "path", "verified"])
+    texts = table.cells(table.place(label_column))
     folder = OwnedFolder(out)
     folder.require(AUDIT_TABLES, "Move it, or choose another --out.")
     if labels_file.resolve() in ((out / name).resolve() for name in AUDIT_TABLES):
         raise UserError(f"The result would replace {labels_file}. Choose another --out.")
     classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
     labels = np.array([numbers[text] for text in texts])
-    keys = pa.array(columns.get("key") or columns.get("path") or np.arange(len(labels)))
-    verified = np.array(read_flags(labels_file, "verified", columns.get("verified", [""] * len(labels))))
+    named = [place for place in map(table.find, ("key", "path")) if place is not None]
+    keys = pa.array(table.cells(named[0]) if named else np.arange(len(labels)))
+    verified = np.array(table.flags("verified"), bool) & (labels != UNKNOWN)
     _check(embeddings, labels, len(classes))
     with join(Runtime()) as world, folder.scratch() as own:
         scratch = world.all_gather_object(own)[0]
@@ -63,12 +64,13 @@ def audit_arrays(
     embeddings: NDArray[Any], given: NDArray[Any], verified: NDArray[Any]
 ) -> tuple[pa.Table, pa.Table]:
     """The tables of samples and of classes, in this process alone. Labels keep their type."""
-    if given.ndim != 1 or pa.array(given, from_pandas=True).null_count:
-        raise UserError("Expected one label for each row, and none missing.")
+    if given.ndim != 1:
+        raise UserError("Expected one label for each row.")
     if verified.shape != given.shape or not np.isin(verified, [0, 1]).all():
         raise UserError("Expected `verified` as one True or False for each row.")
-    verified = verified.astype(bool)
-    classes, labels = np.unique(given, return_inverse=True)
+    labelled, labels = pd.notna(given), np.full(len(given), UNKNOWN)
+    verified = verified.astype(bool) & labelled
+    classes, labels[labelled] = np.unique(given[labelled], return_inverse=True)
     _check(embeddings, labels, len(classes))
     with tempfile.TemporaryDirectory() as scratch:
         found, lof = _examine(embeddings, labels, verified, len(classes), Path(scratch), alone())
@@ -84,6 +86,8 @@ def _check(embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: i
         raise UserError(f"Expected embeddings as [N, D] numbers, not {embeddings.dtype} {embeddings.shape}.")
     if len(labels) != len(embeddings):
         raise UserError(f"There are {len(embeddings):,} embeddings but {len(labels):,} labels.")
+    if not num_classes:
+        raise UserError("No row has a label.")
     if num_classes > MAX_CLASSES or embeddings.shape[1] > MAX_DIM:
         raise UserError(
             f"The audit takes at most {MAX_CLASSES:,} classes and {MAX_DIM:,} dimensions, "

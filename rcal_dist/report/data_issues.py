@@ -36,7 +36,7 @@ def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
     pairs, counts = np.unique(pair_of, return_counts=True)
     return {
         "summary": run.json("audit", SUMMARY_FILE),
-        "rates": {kind: float(found[kind].sum()) / len(run.train) for kind in ("flips", "junk")},
+        "rates": {kind: float(found[kind].sum()) / len(run.train.labelled) for kind in ("flips", "junk")},
         "informative": bool(found["informative"]),
         "wrong": [
             thumbnails.card(i)
@@ -80,7 +80,7 @@ def _duplicates(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
         repeated = run.findings["duplicate_of"][first]
         first = np.where(repeated >= 0, repeated, first)
     sizes = np.bincount(first)
-    conflicts = np.bincount(first, labels != labels[first]) > 0
+    conflicts = np.bincount(first, (labels != labels[first]) & (np.minimum(labels, labels[first]) >= 0)) > 0
     shown = np.lexsort((~conflicts, -sizes))[:DUPLICATE_GROUPS]
     groups = [np.flatnonzero(first == leader) for leader in shown if sizes[leader] > 1]
     return {

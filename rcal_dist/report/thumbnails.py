@@ -5,7 +5,7 @@ import io
 from typing import Any, SupportsInt
 
 from rcal_dist.config.schema import Data
-from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.dataset import UNKNOWN, Dataset
 from rcal_dist.data.decode import decode
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
@@ -23,7 +23,8 @@ class Thumbnails:
 
     def card(self, sample: SupportsInt) -> dict[str, Any]:
         row = int(sample)
-        label = self.dataset.classes[self.dataset.labels[row]]
+        number = self.dataset.labels[row]
+        label = "no label" if number == UNKNOWN else self.dataset.classes[number]
         return {"key": self.keys[row].as_py(), "label": label, "image": self._image(row)}
 
     def _image(self, sample: int) -> str | None:

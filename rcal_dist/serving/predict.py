@@ -8,14 +8,16 @@ from pathlib import Path
 import torch
 
 from rcal_dist.config.schema import Data, Runtime
-from rcal_dist.console import Progress
-from rcal_dist.data.dataset import MANIFEST, Dataset
-from rcal_dist.data.ingest.listing import find_images
+from rcal_dist.console import Progress, warn
+from rcal_dist.data.csv_output import write_csv
+from rcal_dist.data.dataset import Dataset, is_dataset
+from rcal_dist.data.ingest.build import WISHED
+from rcal_dist.data.ingest.listing import printable
+from rcal_dist.data.ingest.walk import walk
 from rcal_dist.data.loading.prefetch import Batch, inference_batches, prefetch
 from rcal_dist.data.loading.reader import Reader, open_reader
-from rcal_dist.data.tables import write_csv
 from rcal_dist.distributed.world import World, join
-from rcal_dist.errors import UserError
+from rcal_dist.errors import UserError, some_of
 from rcal_dist.ownership import OwnedFolder
 from rcal_dist.serving.model import Model
 
@@ -57,17 +59,25 @@ def _list(sources: Sequence[Path]) -> tuple[list[Entry], list[tuple[str, str]]]:
     for source in sources:
         if not source.exists():
             raise UserError(f"{source} does not exist.")
-        if (source / MANIFEST).exists() and (source / "index.parquet").exists():
+        if is_dataset(source):
             dataset = Dataset(source)
             reader = open_reader(dataset, Data(train=source))
             keys = dataset.table(["key"])["key"].to_pylist()
             entries += [(key, (reader, sample)) for sample, key in enumerate(keys)]
-            skipped += [(row["key"], row["reason"]) for row in dataset.skipped().to_pylist()]
-        elif files := find_images(source) if source.is_dir() else [source]:
-            entries += [(str(file).encode(errors="replace").decode(), file) for file in files]
+            left_out = dataset.skipped().to_pylist()
+            skipped += [(row["key"], row["reason"]) for row in left_out if row["reason"] not in WISHED]
+        elif files := _images_in(source) if source.is_dir() else [source]:
+            entries += [(printable(str(file)), file) for file in files]
         else:
             raise UserError(f"{source} has no images in it. For tar shards, use `rcal index` first.")
     return entries, skipped
+
+
+def _images_in(folder: Path) -> list[Path]:
+    tree = walk(folder)
+    if others := [f"{key}: {reason}" for key, reason in tree.others.items()]:
+        warn(f"Left out of {folder}: {some_of(others, 3)}.")
+    return sorted(folder / key for key in tree.images)
 
 
 def _own_rows(model: Model, entries: list[Entry], top_k: int, world: World) -> Iterator[list[object]]:

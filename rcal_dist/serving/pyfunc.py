@@ -11,7 +11,7 @@ import pandas as pd
 from rcal_dist.serving.model import Model
 
 TOP_K = 5
-NEEDED = ("mlflow", "numpy", "pandas", "pillow", "safetensors", "timm", "torch")
+NEEDED = ("mlflow", "numpy", "pandas", "pi-heif", "pillow", "safetensors", "timm", "torch")
 
 
 def save(model_file: Path, model: Model, folder: Path) -> None:

@@ -56,11 +56,9 @@ def audit(
             raise Stopped("the audit will start again")
         return world.all_reduce_sum(tensor).to(tensor.device)
 
-    y, mine = torch.from_numpy(labels.astype(np.int64)).to(world.device), world.own_rows(len(labels))
-    trusted = (
-        torch.zeros_like(y, dtype=torch.bool) if verified is None else torch.tensor(verified).to(y.device)
-    )
-    found = method.Auditor(embeddings, y, trusted, num_classes, mine.to(y.device), all_reduce, seed).run()
+    y = torch.from_numpy(labels.astype(np.int64)).to(world.device)
+    trusted = torch.tensor(np.zeros(len(labels), bool) if verified is None else verified, device=y.device)
+    found = method.audit(embeddings, y, trusted, num_classes, world.own_rows, all_reduce, seed)
     if not found.informative:
         warn("The embeddings do not predict the labels, so the audit flags nothing. Use a stronger backbone.")
     return found

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rcal_dist.data.csv_output import write_csv
 from rcal_dist.data.dataset import UNKNOWN
-from rcal_dist.data.tables import write_csv
 from rcal_dist.layout import CLASSES_TABLE, SAMPLES_TABLE
 from rcal_dist.method.audit import Audit
 
@@ -24,18 +24,20 @@ class Samples(NamedTuple):
 
 def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
     mislabelled, outlier, labels = found.mislabelled.numpy(), found.outlier.numpy(), samples.labels
-    original = found.duplicate_of.numpy()
+    original, unlabelled = found.duplicate_of.numpy(), labels == UNKNOWN
     kinds = pa.array(["", "mislabelled", "outlier", "duplicate"])
     return pa.table(
         {
             "id": np.arange(len(labels)),
             "key": samples.keys,
-            "label": names.take(labels),
-            "suggested_label": names.take(np.where(mislabelled, found.alternative_label.numpy(), labels)),
+            "label": names.take(pa.array(labels, mask=unlabelled)),
+            "suggested_label": names.take(
+                np.where(mislabelled | unlabelled, found.alternative_label.numpy(), labels)
+            ),
             "issue_score": found.score.numpy(),
             "is_issue": mislabelled | outlier,
             "issue": kinds.take(np.select([mislabelled, outlier, original >= 0], [1, 2, 3], 0)),
-            "lof": samples.lof,
+            "lof": pa.array(samples.lof, mask=unlabelled),
             "outlier_score": found.outlier_score.numpy(),
             "duplicate_of": samples.keys.take(pa.array(original, mask=original < 0)),
             "outlier_probability": found.outlier_probability.numpy(),
@@ -45,7 +47,7 @@ def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
 
 
 def classes_table(found: Audit, labels: Labels, names: pa.Array) -> pa.Table:
-    given = np.bincount(labels, minlength=len(names))
+    given = np.bincount(labels[labels != UNKNOWN], minlength=len(names))
     columns = {
         "label": names,
         "num_samples": given,
@@ -62,12 +64,13 @@ def classes_table(found: Audit, labels: Labels, names: pa.Array) -> pa.Table:
 
 def write_tables(folder: Path, found: Audit, samples: Samples, classes: list[str]) -> dict[str, Any]:
     """Returns a summary."""
-    names, count = pa.array(classes), len(samples.labels)
+    names, count = pa.array(classes), int(np.count_nonzero(samples.labels != UNKNOWN))
     _write(folder / SAMPLES_TABLE, samples_table(found, samples, names))
     _write(folder / CLASSES_TABLE, classes_table(found, samples.labels, names))
     flip_rate, outlier_rate = float(found.flips.sum()) / count, float(found.junk.sum()) / count
     return {
-        "num_samples": count,
+        "num_samples": len(samples.labels),
+        "num_unlabelled": len(samples.labels) - count,
         "num_mislabelled": int(found.mislabelled.sum()),
         "num_outliers": int(found.outlier.sum()),
         "num_duplicates": int((found.duplicate_of >= 0).sum()),
@@ -83,12 +86,14 @@ def in_words(summary: dict[str, Any]) -> str:
     return (
         "{num_samples:,} samples: {num_mislabelled:,} likely mislabelled, {num_outliers:,} fitting no class, "
         "{num_duplicates:,} duplicated"
+        + ", {num_unlabelled:,} without a label"
+        * bool(summary["num_unlabelled"])
     ).format(**summary)
 
 
 def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str, float]:
     """How good the audit was, where true labels are known. Nothing else reads them."""
-    known = truth != UNKNOWN
+    known = (truth != UNKNOWN) & (labels != UNKNOWN)
     wrong, flagged = (labels != truth)[known], (found.mislabelled | found.outlier).numpy()[known]
     if wrong.all() or not wrong.any():
         return {}
@@ -105,7 +110,11 @@ def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str
 def _write(path: Path, table: pa.Table) -> None:
     def cells(column: pa.Array) -> list[Any]:
         values = column.to_pylist()
-        return [float(f"{value:.7g}") for value in values] if pa.types.is_floating(column.type) else values
+        return (
+            [value and float(f"{value:.7g}") for value in values]
+            if pa.types.is_floating(column.type)
+            else values
+        )
 
     batches = table.to_batches(65536)
     write_csv(

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from rcal_dist import atomic
 from rcal_dist.console import Progress, warn
-from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.classes import match_names
+from rcal_dist.data.dataset import UNKNOWN, Dataset
 from rcal_dist.data.ingest.inspect import count_shared
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError, some_of
@@ -21,6 +22,8 @@ from rcal_dist.stages.inference import batches_of, outputs
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Cost, Inputs, Stage
 
+WORDS = "caveats", "per_class"
+
 
 def run(job: Job, folder: Path) -> None:
     assert job.test
@@ -29,7 +32,7 @@ def run(job: Job, folder: Path) -> None:
 
     def scored(title: str, test: Dataset) -> dict[str, Any]:
         result = evaluate(job, model, test)
-        job.metrics.log(title, 0, {name: value for name, value in result.items() if name != "per_class"})
+        job.metrics.log(title, 0, {name: value for name, value in result.items() if name not in WORDS})
         return result
 
     result = scored("evaluate", job.test)
@@ -45,7 +48,7 @@ def run(job: Job, folder: Path) -> None:
 def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
     world, classes, train_counts = job.world, job.train.classes, job.train.class_counts
     labels = torch.from_numpy(labels_by_name(test, classes))
-    batches = batches_of(job, range(len(test)))[world.rank :: world.size]
+    batches = batches_of(job, test.labelled.tolist())[world.rank :: world.size]
     tallies = torch.zeros(3, len(classes), dtype=torch.int64, device=world.device)
     with (
         outputs(job, model, open_reader(test, job.config.data), batches) as found,
@@ -67,13 +70,28 @@ def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
     }
     return metrics.scores(totals, train_counts) | {
         "num_samples": int(totals[0].sum()),
+        "caveats": _caveats(job.train, test),
         "per_class": per_class,
     }
 
 
+def _caveats(train: Dataset, test: Dataset) -> list[str]:
+    """Why the score may not mean what it seems to."""
+    found = []
+    if np.count_nonzero(train.class_counts) == 1:
+        found.append("The training set has only one class, so the score says nothing.")
+    elif np.count_nonzero(test.class_counts) == 1:
+        found.append("The test set has only one class.")
+    if shared := count_shared(train, test):
+        found.append(f"{shared:,} of the {len(test):,} test images are also in the training set.")
+    if unlabelled := len(test) - len(test.labelled):
+        found.append(f"{unlabelled:,} test images have no label, and are not scored.")
+    return found
+
+
 def labels_by_name(test: Dataset, classes: list[str]) -> NDArray[np.int64]:
     """The test labels in the model's numbering."""
-    numbers = {name: number for number, name in enumerate(classes)}
+    numbers = match_names(test.classes, classes)
     unknown = [
         name
         for name, count in zip(test.classes, test.class_counts, strict=True)
@@ -84,7 +102,7 @@ def labels_by_name(test: Dataset, classes: list[str]) -> NDArray[np.int64]:
             f"The test set {test.folder} has classes that the training set lacks: {some_of(unknown)}. "
             "Pack it with --classes TRAINING_DATASET, and with --drop-unlisted to leave them out."
         )
-    return np.array([numbers.get(name, -1) for name in test.classes])[test.labels]
+    return np.array([*(numbers.get(name, UNKNOWN) for name in test.classes), UNKNOWN])[test.labels]
 
 
 def _inputs(job: Job) -> Inputs:
@@ -100,8 +118,8 @@ def _check(job: Job) -> None:
     for test in filter(None, [job.test, *job.extra_tests.values()]):
         labels_by_name(test, job.train.classes)
         open_reader(test, job.config.data).check()
-        if shared := count_shared(job.train, test):
-            warn(f"{test.folder}: {shared:,} of the {len(test):,} test images are also in the training set.")
+        for caveat in _caveats(job.train, test):
+            warn(f"{test.folder}: {caveat}")
 
 
 STAGE = Stage(

@@ -9,11 +9,14 @@ from torch import nn
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
+from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.layout import LOG_FILE, MODEL_FILE, SCRATCH
-from rcal_dist.method import prototypes
+from rcal_dist.method.audit.class_means import Labelled, class_means
+from rcal_dist.method.audit.outlier_detector import outlier_detector
+from rcal_dist.method.prototypes import prototype_classifier
 from rcal_dist.models.classifier import Classifier, OutlierHead
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
@@ -60,9 +63,9 @@ def training(job: Job, model: Classifier) -> Training:
     )
     if config.runtime.compile and not settings.freeze_backbone:
         model.encoder.compile()
-    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed)
+    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, job.train.labelled)
     loader = Loader(task, job.reader, sampler, config.data, job.world, settings.accumulation)
-    groups = _param_groups(config, model, len(job.train))
+    groups = _param_groups(config, model, len(job.train.labelled))
 
     def make_engine() -> Engine:
         return DeepSpeedEngine(task, make_optimizer(config.finetune_optimizer, *groups), job.world, settings)
@@ -74,18 +77,19 @@ def training(job: Job, model: Classifier) -> Training:
 def _add_closed_forms(job: Job, model: Classifier, embeddings: NDArray[np.float16]) -> None:
     """From where the features are now: training has moved them away from z⁰ and its Gaussians."""
     (labels, trust), world = (column[:, 0] for column in targets(job)), job.world
-    rows = prototypes.Labelled(embeddings, labels, trust, len(model.classes))
-    means = prototypes.class_means(rows, world.own_rows(len(labels)), world.all_reduce_sum)
+    rows = Labelled(embeddings, labels, trust, len(model.classes))
+    means = class_means(rows, world.own_rows(len(labels)), world.all_reduce_sum)
     junk = stored_audit(job).outlier_probability if job.config.uses("audit") else torch.zeros(len(labels))
-    model.outlier = OutlierHead(*prototypes.outlier_detector(rows, means, junk))
+    model.outlier = OutlierHead(*outlier_detector(rows, means, junk))
     if job.config.uses("prototypes"):
-        model.head.average_with(*(x.to(world.device) for x in prototypes.prototype_classifier(rows, means)))
+        model.head.average_with(*(x.to(world.device) for x in prototype_classifier(rows, means)))
 
 
 def targets(job: Job) -> Targets:
     """The audit's trust in each label. What a label loses may go to a pseudo-label."""
     labels = torch.from_numpy(job.train.labels).long()
-    alternative, trust, pseudo = labels, torch.ones(len(labels)), torch.zeros(len(labels))
+    trust, labels = (labels != UNKNOWN).float(), labels.clamp_min(0)
+    alternative, pseudo = labels, torch.zeros(len(labels))
     if job.config.uses("audit"):
         found = stored_audit(job)
         alternative, trust = found.alternative_label, found.weight
@@ -167,7 +171,8 @@ def _inputs(job: Job) -> Inputs:
 
 def _check(job: Job) -> None:
     config, settings = job.config, job.config.finetune
-    check_batch_size("finetune", settings.batch_size, len(job.train), job.world.size, settings.accumulation)
+    images = len(job.train.labelled)
+    check_batch_size("finetune", settings.batch_size, images, job.world.size, settings.accumulation)
     check_user_config(settings, job.world.device)
     initial_encoder(job)
     if not settings.freeze_backbone:
@@ -185,7 +190,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
         memory=state
         + moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation),
         disk=2 * state + moves * 2 * sizes.images * sizes.dim,
-        steps=settings.epochs * (sizes.images // settings.batch_size),
+        steps=settings.epochs * (int(sizes.class_counts.sum()) // settings.batch_size),
         sent=trained,
     )
 

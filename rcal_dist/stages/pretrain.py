@@ -6,6 +6,7 @@ import torch
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
+from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.errors import UserError
@@ -55,7 +56,9 @@ def _probe(job: Job, encoder: Encoder) -> dict[str, float]:
     if spread < probe.COLLAPSED_SPREAD:
         warn(f"The encoder has collapsed: all images get nearly the same feature (spread {spread:.3f}).")
     labels = torch.from_numpy(job.train.labels[sample_ids(job)]).long()
-    return {"knn_top1": probe.knn_agreement(features, labels), "feature_spread": spread}
+    known = labels != UNKNOWN
+    agreement = {"knn_top1": probe.knn_agreement(features[known], labels[known])} if known.sum() > 1 else {}
+    return agreement | {"feature_spread": spread}
 
 
 def _inputs(job: Job) -> Inputs:

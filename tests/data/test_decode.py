@@ -1,7 +1,9 @@
+import io
 import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -74,3 +76,36 @@ def test_exif_orientation_6_is_turned_clockwise():
 def test_bad_images_have_a_reason(data, reason, least_side):
     with pytest.raises(BadImage, match=reason):
         decode(data, least_side)
+
+
+RAMP = np.linspace(0, 1, 24 * 24).reshape(24, 24)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "top"),
+    [
+        *((((2**bits - 1) * RAMP).astype(np.uint16), 255) for bits in (8, 10, 12, 14, 16)),
+        ((40_000 * RAMP).astype(np.uint16), 156),
+        ((0.5 * RAMP).astype(np.float32), 128),
+        ((200 * RAMP).astype(np.float32), 200),
+        ((4000 * RAMP - 1000).astype(np.int32), 255),
+        (np.where(RAMP > 0, RAMP, np.nan).astype(np.float32), 255),
+    ],
+)
+def test_a_deep_ramp_survives(pixels, top):
+    decoded = np.asarray(decode(encode(Image.fromarray(pixels), "TIFF")))[..., 0]
+    assert np.abs(decoded - top * RAMP).max() <= 1.5
+
+
+@pytest.mark.parametrize("kind", ["AVIF", "PPM", "JPEG2000", "TGA", "QOI", "PCX", "HEIF"])
+def test_other_formats(kind):
+    image = Image.new("RGB", (64, 32), ORANGE)
+    if kind == "HEIF":
+        pillow_heif.from_pillow(image).save(buffer := io.BytesIO(), quality=95)
+    data = buffer.getvalue() if kind == "HEIF" else encode(image, kind)
+    assert np.abs(np.asarray(decode(data)) - np.array(ORANGE)).max() <= 5
+
+
+def test_postscript_is_never_run():
+    with pytest.raises(BadImage, match="not an image"):
+        decode(encode(plain("RGB", ORANGE), "EPS"))

@@ -8,7 +8,7 @@ import pytest
 
 from rcal_dist.data.dataset import Dataset
 from tests.support.commands import refused, succeeds
-from tests.support.datasets import contents, summary
+from tests.support.datasets import contents, labels, summary
 from tests.support.images import labelled_members, picture, write_file, write_tar
 from tests.support.runs import scores
 from tests.support.servers import file_server
@@ -58,10 +58,10 @@ def test_members_are_joined_by_name_and_strays_are_counted(tmp_path):
         ("a.1.jpg", "0"),
         ("a.2.jpg", "1"),
         ("b.jpg", "2"),
+        ("lost.jpg", None),
         ("c.left.jpg", "1"),
     ]
     assert {row["key"]: row["reason"].split(":")[0] for row in summary(tmp_path / "set")["skipped"]} == {
-        "lost.jpg": "no label",
         "bad.jpg": "not an image",
         "orphan.cls": "no image",
     }
@@ -104,7 +104,7 @@ def test_timm_layout(tmp_path):
     succeeds("index", tmp_path / "in", tmp_path / "train")
     succeeds("index", tmp_path / "in", tmp_path / "val", "--split=val")
     assert list(summary(tmp_path / "train")["classes"].items()) == [("2", 2), ("10", 2)]
-    assert summary(tmp_path / "train")["num_skipped"] == 2
+    assert summary(tmp_path / "train")["num_unlabelled"] == 2
     assert summary(tmp_path / "val")["classes"] == {"10": 1}
 
 
@@ -165,3 +165,49 @@ def test_shards_of_the_real_img2dataset_train(tmp_path, datasets, tiny, monkeypa
     assert summary(tmp_path / "set")["classes"] == {"blue": 11, "green": 25, "grey": 5, "red": 60}
     succeeds("run", *tiny, f"data.train={tmp_path / 'set'}", f"out={tmp_path / 'run'}")
     assert scores(tmp_path / "run")["balanced_top1"] > 50
+
+
+def four_samples(*fields):
+    def content(n, field):
+        return str(n % 2) if field.endswith("cls") else picture([n, len(field)], kind="PPM")
+
+    return [(f"{n}.{field}", content(n, field)) for n in range(4) for field in fields]
+
+
+@pytest.mark.parametrize(
+    ("fields", "option", "image"),
+    [
+        (["input.jpg", "output.cls"], None, "input.jpg"),
+        (["ppm", "cls"], None, "ppm"),
+        (["image", "cls"], None, "image"),
+        (["jpg", "mask.png", "cls"], "--image=jpg", "jpg"),
+        (["jpg", "coarse.cls", "fine.cls"], "--label=fine.cls", "jpg"),
+    ],
+)
+def test_a_sample_gives_one_image_or_a_message(tmp_path, fields, option, image):
+    command = "index", write_tar(tmp_path / "shards/0.tar", four_samples(*fields)), tmp_path / "set"
+    if option:
+        assert option.partition("=")[0] in refused(*command)
+    succeeds(*command, *filter(None, [option]))
+    assert labels(tmp_path / "set") == {f"{n}.{image}": str(n % 2) for n in range(4)}
+
+
+def test_shards_of_several_splits_are_not_mixed(tmp_path):
+    write_tar(tmp_path / "in/pets-train-000.tar", labelled_members(range(4)))
+    write_tar(tmp_path / "in/pets-validation-000.tar", labelled_members(range(4, 6)))
+    assert "--split" in refused("index", tmp_path / "in", tmp_path / "set")
+    succeeds("index", tmp_path / "in", tmp_path / "set", "--split=val")
+    assert len(labels(tmp_path / "set")) == 2
+
+
+def test_moved_shards_are_found_or_mended(tmp_path):
+    write_tar(tmp_path / "a/shards/0.tar", labelled_members(range(4)))
+    succeeds("index", tmp_path / "a/shards", tmp_path / "a/set")
+    before, dataset = contents(tmp_path / "a/set"), tmp_path / "b/set"
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert contents(dataset) == before
+    (tmp_path / "b/shards").rename(tmp_path / "far")
+    write_tar(tmp_path / "other/0.tar", labelled_members(range(1, 5)))
+    assert "another dataset" in refused("index", tmp_path / "other", dataset)
+    succeeds("index", tmp_path / "far", dataset)
+    assert contents(dataset) == before

@@ -34,8 +34,7 @@ def test_a_table_keeps_names_as_typed_and_the_truth_apart(tmp_path):
     )
     succeeds("pack", table, tmp_path / "set", "--label-column=y", "--truth-column=true")
     found = {key: label for key, label, _ in contents(tmp_path / "set")}
-    assert found == {"a.1.jpg": "NA", "a.2.jpg": "007", "sub/b.JPEG": "été"}
-    assert summary(tmp_path / "set")["skipped"] == [{"key": "c.jpg", "reason": "no label"}]
+    assert found == {"a.1.jpg": "NA", "a.2.jpg": "007", "sub/b.JPEG": "été", "c.jpg": None}
     assert summary(tmp_path / "set")["known_noise_rate"] == 0.5
 
 

@@ -7,12 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcal_dist.data.classes import number_classes
-from rcal_dist.data.tables import as_typed, read_columns, write_csv
+from rcal_dist.data.csv_output import as_typed, write_csv
+from rcal_dist.data.tables import read_table
 from rcal_dist.errors import UserError
 from tests.support.images import write_file
 
 CLEAN = "path,label\na.jpg,NA\nb.jpg,007\nc.jpg,été\n"
 EXPECTED = {"path": ["a.jpg", "b.jpg", "c.jpg"], "label": ["NA", "007", "été"]}
+
+
+def read_columns(path, headings):
+    table = read_table(path, headings)
+    return {heading: table.cells(table.place(heading)) for heading in headings}
 
 
 @pytest.mark.parametrize(
@@ -36,8 +42,8 @@ def test_ways_of_saving_give_the_clean_result(tmp_path, text):
 
 
 def test_parquet(tmp_path):
-    pq.write_table(pa.table(EXPECTED | {"Number": [1, None, 3]}), tmp_path / "t.parquet")
-    assert read_columns(tmp_path / "t.parquet", ["path", "label"], ["number"]) == EXPECTED | {
+    pq.write_table(pa.table(EXPECTED | {"Number": [1.0, float("nan"), 3.0]}), tmp_path / "t.parquet")
+    assert read_columns(tmp_path / "t.parquet", ["path", "label", "number"]) == EXPECTED | {
         "number": ["1", "", "3"]
     }
 
@@ -74,3 +80,21 @@ def test_class_numbering():
     assert number_classes(["1"], ["1", "2"], positions=True)[1] == {"1": 1}
     with pytest.raises(UserError, match="differ only in letter case"):
         number_classes(["Cat", "cat"], None)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["3", "4", "3.0", "4.00"], ["3", "4", "3", "4"]),
+        (["caf\u00e9", "cafe\u0301"], ["café", "café"]),
+        (["1.1", "1.10", "007", "7"], ["1.1", "1.10", "007", "7"]),
+        (["0", "1", "-1", "-1.0", "", "NaN"], ["0", "1", None, None, None, None]),
+        (["cat", "None", "nan", "-1"], ["cat", "None", "nan", None]),
+        (["-1", "1"], ["-1", "1"]),
+        (["-2", "-1", "0"], ["-2", "-1", "0"]),
+    ],
+)
+def test_one_class_for_one_name(given, expected):
+    names, numbers = number_classes(given, None)
+    assert [[*names, None][numbers[label]] for label in given] == expected
+    assert len(names) == len(set(expected) - {None})

@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import rcal_dist
+from rcal_dist.data.csv_output import as_typed
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.tables import as_typed
 from tests.method.test_audit import clusters
 from tests.support.commands import Ranks, command_line, refused, succeeds
 from tests.support.images import write_file

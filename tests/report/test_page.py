@@ -10,8 +10,8 @@ import torch
 from playwright.sync_api import sync_playwright
 
 from rcal_dist import atomic
+from rcal_dist.data.csv_output import as_typed
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
-from rcal_dist.data.tables import as_typed
 from rcal_dist.tensor_file import save_tensors
 from tests.support.commands import ERM, refused, succeeds
 from tests.support.images import HOSTILE_CLASSES

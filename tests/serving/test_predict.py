@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import rcal_dist
-from rcal_dist.data.tables import as_typed
+from rcal_dist.data.csv_output import as_typed
 from tests.support.commands import Ranks, command_line, refused, succeeds
 from tests.support.datasets import contents
 from tests.support.images import picture, write_file

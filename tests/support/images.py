@@ -3,6 +3,7 @@
 import csv
 import io
 import tarfile
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -23,7 +24,17 @@ def picture(seed, colour=(128, 128, 128), size=(24, 20), kind="PNG"):
     return encode(Image.fromarray(blotches).resize(size), kind)
 
 
+def names_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
+def write_pictures(root, names):
+    for number, name in enumerate(names):
+        write_file(Path(root, name), picture(number))
+
+
 def write_file(path, data):
+    path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data.encode() if isinstance(data, str) else data)
     return path
@@ -38,6 +49,7 @@ def write_class_folders(root, counts, seed=0):
 
 def write_tar(path, members):
     """`members` holds (name, bytes or text) pairs."""
+    path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w:gz" if path.name.endswith("gz") else "w", format=tarfile.USTAR_FORMAT) as tar:
         for name, content in members:

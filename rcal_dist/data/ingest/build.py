@@ -3,10 +3,13 @@
 import multiprocessing
 import os
 import shutil
+import signal
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +18,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rcal_dist import atomic
-from rcal_dist.console import Progress, warn
+from rcal_dist.console import Progress
 from rcal_dist.data.dataset import PARTS, SKIPPED, UNKNOWN, owned
-from rcal_dist.errors import UserError
+from rcal_dist.errors import Stopped, UserError
 
 MAX_FAILURES = 0.5
 SEEN_BEFORE_GIVING_UP = 2000
+# Reasons for leaving an image out that are the user's wish, and no failure.
+NOT_LISTED = "its label is not in --classes"
+ALREADY_THERE = "already in the dataset"
+OTHER_FIELD = "not the field that --image chose"
+WISHED = NOT_LISTED, ALREADY_THERE, OTHER_FIELD
 
 # A row for each sample that was tried. One with a reason was skipped.
 PART = pa.schema(
@@ -43,26 +51,39 @@ Job = Callable[[], list[Row]]
 @contextmanager
 def building(folder: Path) -> Iterator[None]:
     """Keep other writers out of a dataset folder. Finished parts stay there until the block succeeds."""
-    with atomic.locked(folder / PARTS / "lock", wait=False) as held:
+    with atomic.locked(folder / PARTS / "lock", wait=False) as held, ExitStack() as undo:
         if not held:
             raise UserError(f"Another command is writing {folder}.")
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _stop))
         owned(folder).record({})
-        yield
-        atomic.remove_leftovers(folder / "shards")
+        try:
+            yield
+        finally:
+            atomic.remove_leftovers(folder / "shards")
         shutil.rmtree(folder / PARTS)
+
+
+def keep_parts(folder: Path, jobs: Collection[str]) -> None:
+    """Forget all other finished jobs: their shards are gone, or are about to be written over."""
+    for part in (folder / PARTS).glob("*.parquet"):
+        if part.stem not in jobs:
+            part.unlink()
+
+
+def remove_other_shards(folder: Path, shards: Collection[str]) -> None:
+    """Those of an earlier attempt with other options."""
+    files = owned(folder)
+    files.remove({name for name in files.digests() if name.startswith("shards/")}.difference(shards))
 
 
 def run_jobs(
     title: str, folder: Path, jobs: Mapping[str, Job], workers: int | None, max_failures: float
 ) -> tuple[pa.Table, pa.Table]:
     """Run a job for each shard, unless one of that fingerprint has finished. Returns samples and skips."""
-    samples, skipped = [], []
-    reasons: Counter[str] = Counter()
-    seen = 0
-    workers = min(workers or os.cpu_count() or 1, len(jobs))
-    pool = ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("fork"))
-    try:
-        paths = [folder / PARTS / f"{name}.parquet" for name in jobs]
+    samples, skipped, failed, seen = [], [], [], 0
+    paths = [folder / PARTS / f"{name}.parquet" for name in jobs]
+    with _pool(min(workers or os.cpu_count() or 1, len(jobs))) as pool:
         finished = pool.map(_run_job, jobs.values(), paths)
         with Progress(title, len(jobs), "shards") as progress:
             for shard, path in enumerate(finished):
@@ -70,16 +91,12 @@ def run_jobs(
                 good = part.filter(pc.field("reason").is_null())
                 samples.append(good.append_column("shard", pa.repeat(shard, len(good))))
                 skipped.append(part.filter(pc.field("reason").is_valid()).select(SKIPPED.names))
-                reasons.update(reason.partition(":")[0] for reason in skipped[-1]["reason"].to_pylist())
+                failed += skipped[-1].filter(~pc.field("reason").isin(WISHED)).to_pylist()
                 seen += len(part)
                 if seen >= SEEN_BEFORE_GIVING_UP or shard == len(jobs) - 1:
-                    _check_budget(reasons, seen, max_failures, skipped)
-                progress.note = f"{seen - reasons.total():,} images, {reasons.total():,} skipped"
+                    _check_budget(failed, seen, max_failures)
+                progress.note = f"{seen:,} images, {len(failed):,} unusable"
                 progress.advance()
-    finally:
-        pool.shutdown(cancel_futures=True)
-    if reasons:
-        warn(f"Skipped {_summary(reasons)}. `rcal inspect` lists them.")
     return pa.concat_tables(samples), pa.concat_tables(skipped)
 
 
@@ -100,16 +117,47 @@ def _run_job(job: Job, path: Path) -> Path:
     return path
 
 
-def _summary(reasons: Counter[str]) -> str:
-    return ", ".join(f"{count:,} × {reason}" for reason, count in reasons.most_common(5))
+@contextmanager
+def _pool(size: int) -> Iterator[ProcessPoolExecutor]:
+    """No worker outlives the block, or this process."""
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(size, multiprocessing.get_context("fork"), _become_worker)
+    try:
+        yield pool
+    except BrokenProcessPool:
+        raise UserError(
+            "A worker was killed, perhaps for lack of memory. The same command resumes; --workers sets fewer."
+        ) from None
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _check_budget(reasons: Counter[str], seen: int, max_failures: float, skipped: list[pa.Table]) -> None:
+def _become_worker() -> None:
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _stop(*_: object) -> None:
+    raise Stopped("the finished shards are kept")
+
+
+def _check_budget(failed: list[Row], seen: int, max_failures: float) -> None:
     if not seen:
         raise UserError("No images were found.")
-    if reasons.total() > max_failures * seen or reasons.total() == seen:
-        example = pa.concat_tables(skipped)["key"][0].as_py()
+    if len(failed) > max_failures * seen or len(failed) == seen:
+        reasons = Counter(row["reason"].partition(":")[0] for row in failed)
+        summary = ", ".join(f"{count:,} × {reason}" for reason, count in reasons.most_common(5))
         raise UserError(
-            f"{reasons.total():,} of {seen:,} samples are unusable ({_summary(reasons)}), such as {example}. "
+            f"{len(failed):,} of {seen:,} samples are unusable ({summary}), such as {failed[0]['key']}. "
             f"The failure budget is {max_failures:.0%}; --max-failures changes it."
         )

@@ -1,6 +1,5 @@
 """`rcal derive`: a long-tailed, mislabelled dataset from a clean one, sharing its shards."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rcal_dist.data.classes import class_members
-from rcal_dist.data.dataset import UNKNOWN, Dataset, already_made, fingerprint, is_remote, write_dataset
+from rcal_dist.data.dataset import UNKNOWN, Dataset, already_made, fingerprint, write_dataset
 from rcal_dist.data.ingest import build
 from rcal_dist.errors import UserError
 
@@ -28,17 +27,17 @@ def derive(
     ids = long_tail(source.labels, len(source.classes), imbalance, random)
     clean, known = source.labels[ids], source.column("truth")[ids]
     noisy = add_noise(clean, len(source.classes), noise, kind, random)
-    truth, verified = (
-        np.where(known == UNKNOWN, clean, known),
-        source.column("verified")[ids] & (noisy == clean),
-    )
-    return write_subset(source, folder, ids, noisy, truth, source.classes, verified)
+    labels, truth = source.labels.copy(), source.column("truth").copy()
+    labels[ids], truth[ids] = noisy, np.where(known == UNKNOWN, clean, known)
+    verified = source.column("verified") & (labels == source.labels)
+    ids = np.union1d(ids, np.flatnonzero(source.labels == UNKNOWN))
+    return write_subset(source, folder, ids, labels[ids], truth[ids], source.classes, verified[ids])
 
 
 def long_tail(labels: Ints, num_classes: int, imbalance: float, random: np.random.Generator) -> Ints:
     """Ids that leave the k-th largest class ⌊n_max · ρ^(−k/(K−1))⌋ samples, or all that it has."""
-    counts = np.bincount(labels, minlength=num_classes)
     members = class_members(labels, num_classes)
+    counts = np.array([len(ids) for ids in members])
     sizes = counts.max() * imbalance ** -np.linspace(0, 1, num_classes)
     kept = [
         random.permutation(members[label])[: int(size + ROUNDING)]
@@ -83,12 +82,5 @@ def write_subset(
     samples = source.table(["shard", "offset", "size", "key", "hash"]).take(ids)
     for name, column in ("label", labels), ("truth", truth), ("verified", verified):
         samples = samples.append_column(name, pa.array(column))
-    # Packed shards are referred to relatively, so that the two folders can move together.
-    shards = [
-        written
-        if is_remote(written) or Path(written).is_absolute()
-        else os.path.relpath(url, folder.resolve())
-        for written, url in zip(source.manifest["shards"], source.shards, strict=True)
-    ]
     with build.building(folder):
-        return write_dataset(folder, samples, source.skipped(), classes, shards, origin)
+        return write_dataset(folder, samples, source.skipped(), classes, source.shards_from(folder), origin)

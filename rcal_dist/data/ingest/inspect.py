@@ -36,17 +36,19 @@ def summarise(dataset: Dataset, test: Dataset | None = None) -> dict[str, Any]:
     duplicates = [
         {
             "keys": keys.take(ids).to_pylist(),
-            "classes": [dataset.classes[label] for label in np.unique(dataset.labels[ids])],
+            "classes": [dataset.classes[label] for label in np.setdiff1d(dataset.labels[ids], UNKNOWN)],
         }
         for ids in duplicate_groups(dataset)
     ]
-    known = truth != UNKNOWN
+    known = (truth != UNKNOWN) & (dataset.labels != UNKNOWN)
     return {
         "num_samples": len(dataset),
+        "num_unlabelled": len(dataset) - int(counts.sum()),
         "num_skipped": dataset.manifest["num_skipped"],
         "num_shards": len(dataset.shards),
         "num_bytes": int(dataset.column("size").sum(dtype=np.int64)),
         "fingerprint": dataset.fingerprint,
+        "sources": dataset.manifest.get("sources", []),
         "classes": dict(zip(dataset.classes, counts.tolist(), strict=True)),
         "imbalance": float(counts.max() / counts[counts > 0].min()),
         "known_noise_rate": float(np.mean(truth[known] != dataset.labels[known])) if known.any() else None,

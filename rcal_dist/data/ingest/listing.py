@@ -1,7 +1,7 @@
 """What a source yields. An image is read only when its shard is written."""
 
 import io
-import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from rcal_dist.data.dataset import content_hash
-from rcal_dist.data.decode import is_image_name, read_image_file
-from rcal_dist.data.tables import read_text
+from rcal_dist.data.dataset import Dataset, content_hash
+from rcal_dist.data.decode import BadImage, read_image_file
+from rcal_dist.data.text_rows import read_text
 from rcal_dist.errors import UserError
 
 
 class LazyImage(Protocol):
-    def read(self) -> tuple[bytes, str]:
-        """The encoded image and its suffix. Raises `BadImage`."""
+    def read(self) -> bytes:
+        """The encoded image. Raises `BadImage`."""
 
     def version(self) -> object:
         """Something cheap that changes when the image does."""
@@ -26,8 +26,8 @@ class LazyImage(Protocol):
 class ImageFile(NamedTuple):
     path: str
 
-    def read(self) -> tuple[bytes, str]:
-        return read_image_file(Path(self.path)), Path(self.path).suffix[1:].lower()
+    def read(self) -> bytes:
+        return read_image_file(Path(self.path))
 
     def version(self) -> object:
         try:
@@ -40,18 +40,38 @@ class ImageFile(NamedTuple):
 class Pixels(NamedTuple):
     array: NDArray[np.uint8]  # [H, W] or [H, W, 3]
 
-    def read(self) -> tuple[bytes, str]:
+    def read(self) -> bytes:
         Image.fromarray(self.array).save(buffer := io.BytesIO(), "png")
-        return buffer.getvalue(), "png"
+        return buffer.getvalue()
 
     def version(self) -> object:
         return content_hash(self.array.tobytes())
 
 
+class Bundle(Protocol):
+    """A file of many images that can only be read from start to end, such as an archive."""
+
+    @property
+    def url(self) -> str: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    def images(self) -> Iterator[bytes | BadImage]: ...
+
+
+class Bundled(NamedTuple):
+    bundle: Bundle
+    place: int
+
+    def version(self) -> object:
+        return self.bundle.fingerprint, self.place
+
+
 class Sample(NamedTuple):
     key: str
-    image: LazyImage
-    label: str
+    image: LazyImage | Bundled
+    label: str  # Empty if it has none.
     truth: str = ""
     verified: bool = False  # The label is known to be right.
 
@@ -59,15 +79,14 @@ class Sample(NamedTuple):
 class Listing(NamedTuple):
     samples: list[Sample]
     classes: list[str] | None = None  # Where the source defines them.
+    skipped: Sequence[tuple[str, str]] = ()  # The key of each file or row that is no sample, and the reason.
+    understood: Mapping[str, str] = {}  # For the user: the "layout", the "columns", the "split".
+    dataset: Dataset | None = None  # Images that are in shards already.
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Image files at any depth, sorted, outside hidden folders."""
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in files if is_image_name(name)]
-    return sorted(found)
+def printable(name: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return name.encode(errors="replace").decode()
 
 
 def read_lines(path: Path) -> list[str]:

@@ -3,7 +3,7 @@
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from rcal_dist.errors import UserError
 
@@ -23,10 +23,14 @@ class _StrictHeader(tarfile.TarInfo):
             raise tarfile.ReadError(f"cut short, or a bad header at byte {start:,} ({error})") from None
 
 
+def open_tar(path: Path, mode: Literal["r:", "r:*"] = "r:") -> tarfile.TarFile:
+    return tarfile.open(path, mode, tarinfo=_StrictHeader, errors="replace")
+
+
 def members(path: Path, name: str) -> Iterator[tarfile.TarInfo]:
     """The regular files of an uncompressed tar, known to the user as `name`. Nothing is extracted."""
     try:
-        with tarfile.open(path, "r:", tarinfo=_StrictHeader, errors="replace") as tar:
+        with open_tar(path) as tar:
             yield from (member for member in tar if member.isfile())
     except tarfile.TarError as error:
         raise UserError(f"The shard {name} is damaged: {error}. Replace it or leave it out.") from None

@@ -3,7 +3,6 @@
 import os
 from functools import lru_cache
 from io import FileIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,11 @@ class Reader:
         self._open = lru_cache(OPEN_SHARDS)(FileIO)
 
     def check(self) -> None:
-        if missing := [url for url in self.dataset.shards if not is_remote(url) and not Path(url).is_file()]:
-            raise UserError(f"Shards of {self.dataset.folder} are missing: {some_of(missing, 3)}.")
+        if missing := self.dataset.missing_shards():
+            raise UserError(
+                f"Shards of {self.dataset.folder} are missing: {some_of(missing, 3)}. Repeat its "
+                "`rcal pack` to restore them, or its `rcal index` with their new place."
+            )
         self.read(0)
 
     def read(self, sample: int) -> bytes:

@@ -37,8 +37,12 @@ def check_batch_size(stage: str, size: int, images: int, ranks: int, passes: int
 
 
 class Sampler:
-    def __init__(self, shard_of: NDArray[np.int32], batch_size: int, seed: int) -> None:
-        self.batch_size, self.seed = batch_size, seed
+    def __init__(
+        self, shard_of: NDArray[np.int32], batch_size: int, seed: int, among: NDArray[np.intp] | None = None
+    ) -> None:
+        """`among` holds the ids to draw from, if not all."""
+        self.batch_size, self.seed, self._among = batch_size, seed, among
+        shard_of = shard_of if among is None else shard_of[among]
         self.steps_per_epoch = len(shard_of) // batch_size
         self._starts = chunk_starts(shard_of)
         self._epoch = -1
@@ -52,7 +56,8 @@ class Sampler:
         if self.epoch(step) != self._epoch:
             self._epoch = self.epoch(step)
             self._lanes = self._shuffle(self._epoch)
-        return self._lanes[:, step % self.steps_per_epoch].astype(np.int64)
+        places = self._lanes[:, step % self.steps_per_epoch].astype(np.int64)
+        return places if self._among is None else self._among[places]
 
     def _shuffle(self, epoch: int) -> NDArray[np.int32]:
         """[batch, steps]. The samples that fill no batch are a different few in each epoch."""

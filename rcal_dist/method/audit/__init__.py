@@ -9,6 +9,7 @@ relabelling, rare classes drift into their large neighbors.
 """
 
 from rcal_dist.method.audit.findings import Audit
-from rcal_dist.method.audit.rounds import MAX_CLASSES, Auditor
+from rcal_dist.method.audit.rounds import MAX_CLASSES
+from rcal_dist.method.audit.whole import audit
 
-__all__ = ["MAX_CLASSES", "Audit", "Auditor"]
+__all__ = ["MAX_CLASSES", "Audit", "audit"]

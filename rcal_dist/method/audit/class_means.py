@@ -1,7 +1,12 @@
 """The plain cosine from a row to a class's mean, made fair to rare classes."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+
+from rcal_dist.method.audit.space import AllReduce, Embeddings, blocks
+from rcal_dist.method.audit.transitions import sum_by
 
 PRIOR_PAIRS = 20.0
 
@@ -24,3 +29,19 @@ class ClassMeans:
         others = self.weight_sums[classes] - own
         # A row with no other to compare with fits as a usual member does.
         return (dots + 1e-2 * self.lengths[classes] ** 2) / (others + 1e-2) / self.lengths[classes]
+
+
+class Labelled(NamedTuple):
+    embeddings: Embeddings
+    labels: Tensor  # [N]
+    weight: Tensor  # [N] The trust in each label.
+    num_classes: int
+
+
+def class_means(rows: Labelled, mine: Tensor, all_reduce: AllReduce) -> ClassMeans:
+    """This rank reads the rows `mine`."""
+    embeddings, labels, weight, size = rows
+    sums = torch.zeros(size, embeddings.shape[1])
+    for ids, z in blocks(embeddings, mine):
+        sums.index_add_(0, labels[ids], z * weight[ids, None])
+    return ClassMeans(all_reduce(sums), sum_by(labels, weight, size), sum_by(labels, weight**2, size))

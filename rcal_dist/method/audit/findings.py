@@ -43,7 +43,6 @@ def conclude(
     junk: Tensor,
     support: Tensor,
     distance: Tensor,
-    duplicate_of: Tensor,
     informative: bool,
 ) -> Audit:
     flip = (1 - junk) * beliefs.wrong
@@ -71,7 +70,7 @@ def conclude(
         alternative_label=beliefs.alternative,
         alternative_probability=of_alternative,
         outlier_score=deviations(distance),
-        duplicate_of=duplicate_of,
+        duplicate_of=torch.full_like(labels, -1),
         weight=weight,
         class_sizes=counted.class_sizes(labels, 1 - junk * open_, size),
         flips=sum_by(labels, flip * open_, size),

@@ -37,14 +37,8 @@ class Signs(NamedTuple):
     of_label: Tensor  # The label's probability if the row is of some class.
 
 
-def junk_probability(
-    signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Twice [N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result.
-
-    The second ignores `like_junk`, and is the next ridge regression's target. With the first as its target, a
-    flipped label would raise its neighbors' odds, and come back a round later as evidence of junk.
-    """
+def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor) -> Tensor:
+    """[N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result."""
     fits = torch.stack([signs.fit, signs.whitened_fit, -signs.like_junk], 1)
     middle, spread = fits[sample].mean(0), fits[sample].std(0, correction=0) + 1e-6
     fits = fits.sub_(middle).div_(spread)
@@ -59,26 +53,22 @@ def junk_probability(
         by_decoys(fits[sample, 0]).sigmoid(), signs.predicted[sample], labels[sample], len(given)
     )
     by_distance = LOG_ODDS_A_DEVIATION * (deviations(signs.distance) - FAR_DEVIATIONS)
-    at_least = by_distance.maximum(by_decoys(labelled) + credit.log())
-
-    def posterior(fits: Tensor) -> Tensor:
-        by_labels, junk = _by_labels(fits[sample], label_evidence(earlier)[sample]), earlier
-        log_odds = by_labels(fits).maximum(at_least)
-        for _ in range(5):  # EM for each label's share of the junk.
-            junk = (log_odds + label_evidence(junk)).sigmoid()
-        return junk
-
-    return posterior(fits), posterior(fits[:, :2])
+    by_labels, junk = _by_labels(fits[sample], label_evidence(earlier)[sample]), earlier
+    log_odds = torch.stack([by_labels(fits), by_decoys(labelled) + credit.log(), by_distance]).amax(0)
+    for _ in range(5):  # EM for each label's share of the junk.
+        junk = (log_odds + label_evidence(junk)).sigmoid()
+    return junk
 
 
-def deviations(distance: Tensor) -> Tensor:
+def deviations(distance: Tensor, among: Tensor | None = None) -> Tensor:
     """Robust ones, by the median absolute deviation."""
-    middle = distance.median()
-    return (distance - middle) / (1.4826 * (distance - middle).abs().median()).clamp_min(0.05 * middle + 1e-6)
+    among = distance if among is None else among
+    middle = among.median()
+    return (distance - middle) / (1.4826 * (among - middle).abs().median()).clamp_min(0.05 * middle + 1e-6)
 
 
 def _by_labels(fits: Tensor, label_evidence: Tensor) -> Callable[[Tensor], Tensor]:
-    """Log odds of junk that fall with the fits [N, F], and make the labels likeliest.
+    """Log odds of junk that fall with the fits [N, 3], and make the labels likeliest.
 
     Random labels that come at the same rate at every fit are flips, and have a parameter of their own.
     """
@@ -91,8 +81,7 @@ def _by_labels(fits: Tensor, label_evidence: Tensor) -> Callable[[Tensor], Tenso
         of_member = F.softplus(theta[0] + label_evidence) - F.softplus(theta[0])
         return (F.softplus(odds) - torch.logaddexp(of_member, odds + label_evidence)).sum()
 
-    others = fits.shape[1] - 1
-    theta = most_probable(loss, means=[-3, -6, 1] + [0] * others, deviations=[2, 5, 1] + [1] * others)
+    theta = most_probable(loss, means=[-3, -6, 1, 0, 0], deviations=[2, 5, 1, 1, 1])
     return lambda fits: log_odds(theta, fits)
 
 

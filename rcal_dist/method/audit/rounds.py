@@ -10,7 +10,6 @@ from torch import Tensor
 from rcal_dist.method.audit import noise
 from rcal_dist.method.audit.chance import beats_chance
 from rcal_dist.method.audit.class_means import ClassMeans
-from rcal_dist.method.audit.duplicates import find_duplicates
 from rcal_dist.method.audit.evidence import Fit, Rows, prototype, ridge, terms
 from rcal_dist.method.audit.findings import Audit, conclude
 from rcal_dist.method.audit.junk import Signs, junk_probability
@@ -39,18 +38,33 @@ class Auditor:
     all_reduce: AllReduce
     seed: int
 
+    @property
+    def block_rows(self) -> int:
+        return CELLS // self.num_classes
+
     def run(self) -> Audit:
-        with self.y.device:
-            self._prepare()
-            return Audit(**{name: tensor.cpu() for name, tensor in vars(self._rounds()).items()})
+        self._prepare()
+        return self._rounds()
+
+    def suggest(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For rows [B, D] outside the fit: the likeliest class, its probability, and the distance to it."""
+        none = torch.zeros(len(z))
+        rows = Rows(none.long(), z, self.space.unit(z), none.long(), none, none)
+        probability, best = (
+            (self.model.logits(self._evidence(rows)) + self.model.log_counts).softmax(1).max(1)
+        )
+        return best, probability, _distance(self.space.measure(z)[0], prototype.cosine(self.fit, rows, best))
 
     def _prepare(self) -> None:
         y, self.space = self.y, fit_space(self.embeddings, self.mine, self.all_reduce, self.seed)
         self.length, self.leverage = self._joined(self.space.measure(z) for _, z in self._blocks(self.mine))
         self.given = y.bincount(minlength=self.num_classes).float()
-        self.junk = self.junk_target = torch.zeros(len(y))
+        self.junk = torch.zeros(len(y))
         self.model = NoiseModel(self.given, *torch.tensor([(term.FACTOR, term.PRIOR) for term in terms()]).T)
-        self.random_labels = y[sample_rows(len(y), len(y), self.seed, in_order=False)]
+        # Dealt in an order that the rows' values fix, so that the order of the rows changes nothing.
+        (by_value,) = self._joined([z.amax(1) - z[:, 0] / 3] for _, z in self._blocks(self.mine))
+        shuffled = y.sort().values[sample_rows(len(y), len(y), self.seed, in_order=False)]
+        self.random_labels = shuffled[by_value.argsort(stable=True).argsort()]
 
     def _rounds(self) -> Audit:
         y, verified, seed = self.y, self.verified, self.seed
@@ -68,14 +82,13 @@ class Auditor:
             )
             # In the first round the factors are not calibrated, and overconfidence would be taken for junk.
             if round_ and informative and len(some):
-                found = junk_probability(signs, y, self.given, self.junk, some)
-                self.junk, self.junk_target = (junk * ~verified for junk in found)
+                self.junk = junk_probability(signs, y, self.given, self.junk, some) * ~verified
             # The square root keeps hard but right rows, without which a class shrinks to its core.
             trust = support.maximum((1 - beliefs.wrong) ** REFIT_POWER) * (1 - self.junk)
         assert beliefs
-        copies = find_duplicates(self.embeddings, self.space, self.mine, self.all_reduce, seed)
+        self.distance = signs.distance
         return conclude(
-            y, self.num_classes, verified, beliefs, self.junk, support, signs.distance, copies, informative
+            y, self.num_classes, verified, beliefs, self.junk, support, self.distance, informative
         )
 
     def _fit_terms(self, trust: Tensor, last: bool) -> None:
@@ -88,18 +101,18 @@ class Auditor:
         centred, plain = torch.zeros(2, size + 1, self.embeddings.shape[1])  # The last row is for junk.
         for ids, z in self._blocks(self.mine):
             x, weight = space.centre(z).div_(self.length[ids, None]), self.weight[ids, None]
-            centred[-1] += self.junk_target[ids] @ x
+            centred[-1] += self.junk[ids] @ x
             centred.index_add_(0, y[ids], x.mul_(weight))
             plain.index_add_(0, y[ids], F.normalize(z).mul_(weight))
         sums = self.all_reduce(centred) @ space.whiten
         self.means = ClassMeans(self.all_reduce(plain)[:-1], totals, sum_by(y, self.weight**2, size))
-        self.junk_ridge = ridge.Ridge(space, sums[-1:], self.junk_target.sum()[None])
+        self.junk_ridge = ridge.Ridge(space, sums[-1:], self.junk.sum()[None])
         self.fit = Fit(space, len(y), sums[:-1], totals, self._rows, self.all_reduce, last)
         self.terms = [term(self.fit) for term in terms()]
 
     def _fit_noise(self, beliefs: Beliefs | None) -> None:
         """Incremental EM: many steps on a sample, with the other rows' beliefs from the last pass."""
-        sample = sample_rows(len(self.y), max(CELLS // self.num_classes, 1024), self.seed)
+        sample = sample_rows(len(self.y), max(self.block_rows, 1024), self.seed)
         model, member, labels = self.model, 1 - self.junk, self.y[sample]
         evidence = torch.cat([self._evidence(rows) for rows in self._rows(sample)], 1)
         for _ in range(EM_STEPS):
@@ -122,8 +135,8 @@ class Auditor:
             predicted=predicted,
             fit=self.means.fit(units, predicted, labels, rows.weight),
             whitened_fit=whitened,
-            distance=self.length[rows.ids] * (1 - whitened.clamp(0, 1) ** 2).sqrt(),
-            like_junk=self.junk_ridge.left_out(rows, 0 * labels, self.junk_target[rows.ids])[:, 0],
+            distance=_distance(self.length[rows.ids], whitened),
+            like_junk=self.junk_ridge.left_out(rows, 0 * labels, self.junk[rows.ids])[:, 0],
             labelled_fit=self.means.fit(units, likeliest, labels, rows.weight),
             decoy_fit=self.means.fit(units, decoy, labels, rows.weight),
             of_label=of_label,
@@ -138,7 +151,7 @@ class Auditor:
             yield Rows(ids, z, self.space.unit(z), self.y[ids], self.weight[ids], self.leverage[ids])
 
     def _blocks(self, numbers: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        return blocks(self.embeddings, numbers, CELLS // self.num_classes)
+        return blocks(self.embeddings, numbers, self.block_rows)
 
     def _joined(self, pieces: Iterable[Sequence[Tensor]]) -> list[Tensor]:
         """Columns for this rank's rows, a block at a time → the whole columns, on every rank."""
@@ -149,3 +162,8 @@ class Auditor:
                 column[self.mine[start : start + len(values)]] = values
             start += len(piece[0])
         return [self.all_reduce(column) for column in columns or []]
+
+
+def _distance(length: Tensor, cosine: Tensor) -> Tensor:
+    """From a row to its class's axis."""
+    return length * (1 - cosine.clamp(0, 1) ** 2).sqrt()

@@ -22,7 +22,8 @@ RIDGE = 10.0
 
 def read(embeddings: Embeddings, rows: Tensor) -> Tensor:
     """Return `rows` [B] of `embeddings` [N, D] as float32 [B, D], on the device of `rows`."""
-    return torch.from_numpy(np.asarray(embeddings[rows.cpu().numpy()])).to(rows.device).float()
+    values = np.asarray(embeddings[rows.cpu().numpy()], embeddings.dtype.newbyteorder("="))
+    return torch.from_numpy(values).to(rows.device).float()
 
 
 def blocks(

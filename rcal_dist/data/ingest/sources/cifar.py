@@ -46,7 +46,7 @@ def list_images(root: Path, split: str = "train") -> Listing:
                 samples.append(Sample(f"{split}/{len(samples):05d}", Pixels(image), classes[label]))
     except (OSError, LookupError, ValueError) as error:
         raise UserError(f"{path} is not a whole CIFAR file: {error}") from None
-    return Listing(samples, classes)
+    return Listing(samples, classes, understood={"layout": "CIFAR", "split": split})
 
 
 def _is_cifar100(folder: Path) -> bool:

@@ -25,8 +25,9 @@ def list_images(root: Path, split: str = "train") -> Listing:
             for key in read_lines(annotations / f"{keys_file}_key_list.txt")
         }
 
+    understood = {"layout": "Clothing1M", "split": split}
     if split in ("val", "test"):
-        return Listing(list(labelled(f"clean_{split}", "clean").values()), classes)
+        return Listing(list(labelled(f"clean_{split}", "clean").values()), classes, (), understood)
     if split not in ("train", "train+clean"):
         raise UserError(f"Clothing1M has the splits train, train+clean, val and test, not {split!r}.")
     samples = labelled("noisy_train", "noisy") | (
@@ -34,4 +35,7 @@ def list_images(root: Path, split: str = "train") -> Listing:
     )
     # Thousands of test images have noisy labels too.
     held_out = set(read_lines(annotations / "clean_test_key_list.txt"))
-    return Listing([sample for key, sample in samples.items() if key not in held_out], classes)
+    skipped = [(key, "also in the test split") for key in samples if key in held_out]
+    return Listing(
+        [sample for key, sample in samples.items() if key not in held_out], classes, skipped, understood
+    )

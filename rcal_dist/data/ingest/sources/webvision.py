@@ -28,4 +28,4 @@ def list_images(root: Path, split: str = "train", subset: int | None = None) -> 
         for name, label in read_labelled_paths(info / file, classes)
         if label < len(kept)
     ]
-    return Listing(samples, kept)
+    return Listing(samples, kept, understood={"layout": "WebVision", "split": split})

@@ -1,0 +1,40 @@
+"""How likely a new image is to be of no class, from its fit to the nearest class mean."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rcal_dist.method.audit.class_means import ClassMeans, Labelled
+from rcal_dist.method.audit.junk import most_probable
+from rcal_dist.method.audit.space import blocks, sample_rows
+
+LEAST_OUTLIER_SHARE = 0.05
+CALIBRATION_ROWS = 8192
+
+
+def outlier_detector(rows: Labelled, of: ClassMeans, junk: Tensor) -> tuple[Tensor, Tensor]:
+    """A matrix [K, D] and a bias: the log odds of "no class" are bias − max(matrix · unit z).
+
+    They are calibrated on the audit's `junk` [N], topped up with decoys: rows whose best class is hidden.
+    """
+    directions = of.sums / (of.weight_sums.clamp_min(1e-9) * of.lengths)[:, None]
+    sample, pieces = sample_rows(len(junk), CALIBRATION_ROWS, seed=0), []
+    for ids, z in blocks(rows.embeddings, sample):
+        labels, z = rows.labels[ids], F.normalize(z)
+        fits = (z @ directions.T).scatter_(
+            1, labels[:, None], of.fit(z, labels, labels, rows.weight[ids])[:, None]
+        )
+        pieces.append(F.pad(fits, (0, 1)).topk(2).values)
+    best, decoy = torch.cat(pieces).T
+    junk, spread = junk[sample], best.std(correction=0) + 1e-3
+    # Where classes look alike, a foreign image fits worse than a decoy does: anywhere from there down to 0.
+    decoy = decoy * torch.linspace(0, 1, len(decoy)) ** 0.25
+    decoy_weight = (LEAST_OUTLIER_SHARE - junk.mean()).clamp_min(0)
+
+    def loss(theta: Tensor) -> Tensor:
+        real, hidden = theta[0] - theta[1].exp() * (torch.stack([best, decoy]) - best.mean()) / spread
+        return (F.softplus(real) - junk * real + decoy_weight * F.softplus(-hidden)).sum()
+
+    bias, log_slope = most_probable(loss, means=[-4, 1], deviations=[5, 1])
+    slope = log_slope.exp() / spread
+    return slope * directions, bias + slope * best.mean()
