@@ -20,6 +20,7 @@ from torch import Tensor
 from rcal_dist.method.audit.transitions import sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, it is presumed to take labels as other rows do.
+PRIOR_TYPICAL_ROWS = 30.0
 REFUTED, BORNE_OUT = 0.4, 0.6  # The decoys' claim fades out around the point where half of it holds.
 FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
 
@@ -39,7 +40,11 @@ class Signs(NamedTuple):
 
 def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor) -> Tensor:
     """[N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result."""
-    fits = torch.stack([signs.fit, signs.whitened_fit, -signs.like_junk], 1)
+    # Measured against its class's typical members, or a class with many flips would come to look like junk.
+    typical, size = (1 - earlier) * (signs.whitened_fit > signs.whitened_fit.median()), len(given)
+    usual = sum_by(signs.predicted, typical * signs.like_junk, size)
+    usual /= sum_by(signs.predicted, typical, size) + PRIOR_TYPICAL_ROWS
+    fits = torch.stack([signs.fit, signs.whitened_fit, usual[signs.predicted] - signs.like_junk], 1)
     middle, spread = fits[sample].mean(0), fits[sample].std(0, correction=0) + 1e-6
     fits = fits.sub_(middle).div_(spread)
     labelled, decoy = ((fit - middle[0]) / spread[0] for fit in (signs.labelled_fit, signs.decoy_fit))
