@@ -5,13 +5,16 @@ python -m benchmarks.datasets
 
 import io
 import multiprocessing
+import resource
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from rcal_dist.config.schema import Data
@@ -38,6 +41,36 @@ def write_images(folder: Path, count: int) -> Path:
     return folder
 
 
+def write_parquet(images: Path, path: Path) -> Path:
+    """As the Hub writes it: 100 images a row group."""
+    files = sorted(images.glob("*/*.jpg"))
+    schema = pa.schema(
+        {"image": pa.struct({"bytes": pa.binary(), "path": pa.string()}), "label": pa.string()}
+    )
+    with pq.ParquetWriter(path, schema) as writer:
+        for group in (files[start : start + 100] for start in range(0, len(files), 100)):
+            cells = [{"bytes": file.read_bytes(), "path": file.name} for file in group]
+            writer.write_table(pa.table([cells, [file.parent.name for file in group]], schema=schema))
+    return path
+
+
+def megabytes(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) / 1000
+
+
+def packing(source: Path, folder: Path) -> tuple[float, float]:
+    """Seconds, and the peak megabytes beyond imports of the command or of any worker."""
+    before, started = megabytes("VmRSS:"), time.perf_counter()
+    pack(list_sources([source]), folder)
+    workers = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
+    return time.perf_counter() - started, max(megabytes("VmHWM:"), workers) - before
+
+
+def afresh(measure: Callable[..., tuple[float, float]], *arguments: Path) -> tuple[float, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(measure, *arguments).result()
+
+
 def enlarge(small: Dataset, folder: Path) -> None:
     """An index of WebVision's length, whose shards are the small dataset's, listed over and over."""
     ids = np.arange(ROWS)
@@ -54,10 +87,6 @@ def enlarge(small: Dataset, folder: Path) -> None:
 
 def first_batch(folder: Path) -> tuple[float, float]:
     """Seconds, and the peak megabytes beyond imports."""
-
-    def megabytes(field: str) -> float:
-        return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) / 1000
-
     before, started = megabytes("VmRSS:"), time.perf_counter()
     dataset, settings = Dataset(folder), Data(train=folder)
     ids = Sampler(dataset.column("shard"), 256, seed=0).ids(0)
@@ -68,14 +97,12 @@ def first_batch(folder: Path) -> tuple[float, float]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        work, seconds = Path(name), {}
+        work = Path(name)
         for count in FEW_IMAGES, 10 * FEW_IMAGES:
-            source, started = write_images(work / f"images{count}", count), time.perf_counter()
-            dataset = pack(list_sources([source]), work / f"packed{count}")
-            seconds[count] = time.perf_counter() - started
-            ratio = seconds[count] / seconds[FEW_IMAGES]
-            print(f"packing {count:,} images: {seconds[count]:.1f} s, {ratio:.1f}×")
-        enlarge(dataset, work / "large")
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            took, memory = fresh.submit(first_batch, work / "large").result()
+            images = write_images(work / f"images{count}", count)
+            for kind, source in ("folders", images), ("Parquet", write_parquet(images, work / "in.parquet")):
+                took, memory = afresh(packing, source, packed := work / f"{kind}{count}")
+                print(f"packing {count:,} images from {kind}: {took:.1f} s, {memory:.0f} MB beyond imports")
+        enlarge(Dataset(packed), work / "large")
+        took, memory = afresh(first_batch, work / "large")
         print(f"first batch of 256 from {ROWS:,} rows: {took:.1f} s, {memory:.0f} MB beyond imports")

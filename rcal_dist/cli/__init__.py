@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import what they need, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 import time
@@ -34,6 +35,8 @@ def accept_launcher_arguments(
 def main() -> None:
     # Full collections would walk the million objects that torch and DeepSpeed import, for seconds in all.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name need not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.excepthook = lambda *error: print(
         redact("".join(traceback.format_exception(*error))), file=sys.stderr
     )

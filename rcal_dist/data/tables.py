@@ -89,7 +89,7 @@ def read_table(path: Path, expected: Collection[str], sheet: str | None = None) 
             return _from_rows(path, _sheet_rows(path, sheet), expected)
         separator, rows = read_rows(path, expected)
         return _from_rows(path, rows, expected, f" Put quotes around cells that contain {separator!r}.")
-    except (csv.Error, json.JSONDecodeError, pa.ArrowException, calamine.CalamineError) as error:
+    except (csv.Error, pa.ArrowException, calamine.CalamineError) as error:
         raise UserError(f"{path} cannot be read as a table: {error}") from None
 
 
@@ -131,9 +131,12 @@ def _from_rows(path: Path, rows: Iterator[Row], expected: Collection[str], remed
 
 
 def _json_rows(path: Path) -> Iterator[Row]:
-    records = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
-    if not all(isinstance(record, dict) for record in records):
-        raise UserError(f"{path} must have a JSON object on each line.")
+    records = []
+    for line, text in enumerate(read_text(path).split("\n"), 1):
+        try:
+            records += [{**json.loads(text)}] if text.strip() else []
+        except (ValueError, TypeError):
+            raise UserError(f"{path}, line {line}: expected one JSON object on each line.") from None
     header = list(dict.fromkeys(name for record in records for name in record))
     yield from [(0, header)] if header else []
     for line, record in enumerate(records, 1):

@@ -157,6 +157,8 @@ def test_rows_that_cannot_be_used_are_listed():
     write_file(table, table.read_text() + "0.jpg,1,1\ngone.jpg,1,0\n")
     succeeds("pack", table, "set")
     assert skipped("set") == {"0.jpg": "several labels", "gone.jpg": "file not found"}
+    write_file(table, table.read_text() + "1.jpg,0,#REF!\n")
+    assert "'dog' holds '#ref!'" in refused("pack", table, "other")
 
 
 def test_class_folders_win_over_a_table_of_notes():

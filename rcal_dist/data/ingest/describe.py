@@ -25,7 +25,7 @@ def describe(dataset: Dataset) -> list[str]:
         facts.append(("skipped", f"{count:,} × {reason}, such as {skipped['key'][reasons.index(reason)]}"))
     return [
         f"{dataset.folder}: {len(dataset):,} images in {len(counts):,} classes, {len(skipped):,} skipped",
-        *(f"  {name:<9} {text}" for name, text in facts),
+        *(f"  {name:<9} {text if text.isprintable() else repr(text)[1:-1]}" for name, text in facts),
     ]
 
 

@@ -81,7 +81,7 @@ def index(
             raise UserError(f"No image has a label in the field {str(field)!r}. Name another with --label.")
         understood = {
             "source": _lasting_name(pattern),
-            "layout": f"{len(shards):,} WebDataset shards",
+            "layout": f"WebDataset shards ({len(shards):,})",
             "fields": f"images in {image!r}, " * bool(image) + f"labels in {str(field)!r}",
         } | ({"split": found.split} if found.split else {})
         build.remove_other_shards(folder, shards)
@@ -115,7 +115,7 @@ def _has_moved(dataset: Dataset, urls: list[str]) -> bool:
         data = remote.request(url, lambda system: system.cat_file(url, start, start + int(size[row])))
         return content_hash(data) == digest[row]
 
-    return all(map(is_there, np.flatnonzero(np.diff(shard, append=-1))))
+    return all(map(is_there, np.flatnonzero(np.diff(shard, append=-1)).tolist()))
 
 
 def _label_field(urls: list[str], shards: list[str], folder: Path, wanted: str | None) -> LabelField:

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rcal_dist.data.classes import normal_form
 from rcal_dist.data.ingest import splits
 from rcal_dist.data.ingest.class_folders import UNLABELLED
-from rcal_dist.data.tables import YES, Table
+from rcal_dist.data.tables import NO, YES, Table
 from rcal_dist.errors import UserError, some_of
 
 USUAL_HEADINGS = (
@@ -19,7 +18,6 @@ USUAL_HEADINGS = (
 )  # fmt: skip
 SPLIT_HEADINGS = {"split", "splits", "data_split", "dataset_split"}
 ROW_NUMBERS = {"", "id", "idx", "index", "unnamed: 0"}
-ONE_HOT = {"0", "1", "true", "false"}
 
 
 class Labels(NamedTuple):
@@ -75,17 +73,22 @@ def _are_truth_values(cells: list[str]) -> bool:
 
 def _one_hot(table: Table, spare: list[int]) -> Labels | None:
     """Columns of 0 and 1 that are named after the classes, as Roboflow writes them."""
-    ones = {}
+    ones, strays = {}, []
     for place in spare:
-        cells = table.distinct(place, 10)
-        if cells and all(normal_form(cell).casefold() in ONE_HOT for cell in cells):
-            ones[place] = pc.is_in(pc.utf8_lower(table.columns[place]), pa.array(YES)).to_numpy()
+        cells = pc.utf8_lower(table.columns[place])
+        filled = cells.filter(pc.not_equal(cells, ""))
+        others = filled.filter(pc.invert(pc.is_in(filled, pa.array(YES | NO))))
+        if len(others) < len(filled) / 2:
+            ones[place] = pc.is_in(cells, pa.array(YES)).to_numpy()
+            strays += [(table.header[place], cell) for cell in others[:1].to_pylist()]
     if len(ones) < 2:
         return None
     marked = np.stack(list(ones.values()))
     counts = marked.sum(0)
     if np.mean(counts == 1) < 0.5:
         return None
+    for heading, cell in strays:
+        raise UserError(f"{table.name}: the one-hot column {heading!r} holds {cell!r}, where 0 or 1 belongs.")
     names = ["" if table.header[place].casefold() in UNLABELLED else table.header[place] for place in ones]
     texts = [
         names[first] if count == 1 else None if count else ""

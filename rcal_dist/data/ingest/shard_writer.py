@@ -53,7 +53,7 @@ def write_shard(
 def _if_new(data: bytes, known: NDArray[np.uint64]) -> bytes:
     if len(known):
         own = np.uint64(content_hash(data))
-        if known[min(known.searchsorted(own), len(known) - 1)] == own:
+        if known[min(int(known.searchsorted(own)), len(known) - 1)] == own:
             raise BadImage(build.ALREADY_THERE)
     return data
 

@@ -182,7 +182,8 @@ def _read_labels(file: File, first: pa.Schema) -> tuple[pa.Table, list[str | Non
         with _batches(file.url, plain + [f"{file.column}.path"] * named, ROWS_AT_ONCE) as (schema, batches):
             if not {*plain, file.column} <= set(schema.names) or _classes(schema) != _classes(first):
                 raise UserError(f"{file.url} has other columns or classes than the files before it.")
-            kept, names = [schema.empty_table().select(plain)], []
+            kept = [schema.empty_table().select(plain)]
+            names: list[str | None] = []
             for batch in batches:
                 kept.append(pa.table(batch.select(plain)))
                 names += batch[file.column].field("path").to_pylist() if named else [None] * len(batch)
@@ -209,10 +210,8 @@ def _classes(schema: pa.Schema) -> dict[str, list[str]]:
 
 
 def _named(cells: list[str | None], names: list[str] | None) -> list[str | None]:
-    by_number: dict[str | None, str] = {"-1": ""} | {
-        str(place): name for place, name in enumerate(names or [])
-    }
-    return [by_number.get(cell, cell) for cell in cells] if names else cells
+    by_number = {"-1": ""} | {str(place): name for place, name in enumerate(names or [])}
+    return [cell and by_number.get(cell, cell) for cell in cells] if names else cells
 
 
 def _truths(table: Table, heading: str | None, classes: dict[str, list[str]]) -> list[str | None]:

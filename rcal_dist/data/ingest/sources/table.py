@@ -37,6 +37,8 @@ def list_images(
     table = read_table(path, [*HEADINGS, *filter(None, [path_column, label_column, truth_column])], sheet)
     finder = finder or Finder(root or path.parent, root or path.parent)
     if not (found := find_file_column(table, finder, path_column)):
+        if not len(table):
+            raise NoImages(f"{path} has no rows.")
         refuse_urls(path, table, path_column, label_column)
         raise NoImages(
             f"No column of {path} leads to images under {finder.root}. Give their folder with --root. "
