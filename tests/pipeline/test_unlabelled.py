@@ -29,10 +29,13 @@ def test_they_change_nothing_for_the_others_and_get_suggestions():
     assert not found.is_issue[hidden].any() and found.duplicate_of.iloc[-1] == 1
 
 
-def test_the_order_of_the_rows_changes_nothing():
+def test_the_order_of_rows_and_classes_changes_nothing():
     embeddings, labels, _ = scrape(0.1)
     order = np.random.default_rng(0).permutation(len(labels))
-    found, shuffled = rcal_dist.audit(embeddings, labels), rcal_dist.audit(embeddings[order], labels[order])
+    found, shuffled = (
+        rcal_dist.audit(embeddings, labels),
+        rcal_dist.audit(embeddings[order], 9 - labels[order]),
+    )
     np.testing.assert_allclose(found.issue_score[order], shuffled.issue_score, atol=2e-3)
 
 

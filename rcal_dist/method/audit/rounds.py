@@ -61,10 +61,11 @@ class Auditor:
         self.given = y.bincount(minlength=self.num_classes).float()
         self.junk = torch.zeros(len(y))
         self.model = NoiseModel(self.given, *torch.tensor([(term.FACTOR, term.PRIOR) for term in terms()]).T)
-        # Dealt in an order that the rows' values fix, so that the order of the rows changes nothing.
-        (by_value,) = self._joined([z.amax(1) - z[:, 0] / 3] for _, z in self._blocks(self.mine))
-        shuffled = y.sort().values[sample_rows(len(y), len(y), self.seed, in_order=False)]
-        self.random_labels = shuffled[by_value.argsort(stable=True).argsort()]
+        # Shuffled from an order that the values fix, so that the order of rows and classes changes nothing.
+        (key,) = self._joined([z[:, :64].double().cumsum(1).sum(1)] for _, z in self._blocks(self.mine))
+        order = key.argsort(stable=True)
+        shuffled = y[order][sample_rows(len(y), len(y), self.seed, in_order=False)]
+        self.random_labels = shuffled[order.argsort()]
 
     def _rounds(self) -> Audit:
         y, verified, seed = self.y, self.verified, self.seed
