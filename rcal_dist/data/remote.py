@@ -2,6 +2,7 @@
 
 import asyncio
 import email.utils
+import errno
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -59,6 +60,8 @@ def request(url: str, call: Callable[[Any], T]) -> T:
         except UserError:
             raise
         except Exception as error:  # Each back end has its own exception types.
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise
             # fsspec reports any failure over HTTP as a missing file.
             cause = (error.__cause__ or error) if url.startswith(HTTP) else error
             status = getattr(cause, "status", None) or getattr(

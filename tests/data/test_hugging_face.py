@@ -61,6 +61,12 @@ def test_splits_and_class_names(pattern):
     ]
 
 
+def test_a_lone_test_split_is_not_taken_for_training_data():
+    write_parquet("in/data/test-00000-of-00001.parquet", hub_table(range(3)))
+    assert "no split 'train'" in refused("pack", "in", "set", "--split=train")
+    succeeds("pack", "in", "set", "--split=test")
+
+
 def test_configurations_are_not_mixed():
     for config in "full", "cropped":
         write_repository("in", config + "/{split}-0000{n}-of-00002.parquet")

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rcal_dist.data.dataset import is_remote
-from rcal_dist.data.decode import is_image_name
+from rcal_dist.data.decode import is_image_name, suffix_by_content
 from rcal_dist.data.ingest import splits
 from rcal_dist.data.ingest.walk import Tree, walk
 from rcal_dist.data.tables import Table
@@ -31,7 +31,9 @@ class Finder:
         return self.base / cell.replace("\\", "/")
 
     def exists(self, cell: str) -> bool:
-        return os.path.isfile(self.direct(cell))  # noqa: PTH113  (A cell may be too long for a name.)
+        path = self.direct(cell)
+        is_file = os.path.isfile(path)  # noqa: PTH113  (A cell may be too long for a name.)
+        return is_file and (is_image_name(cell) or bool(suffix_by_content(path)))
 
     def search(self, cell: str) -> list[str]:
         """The images whose paths share the longest ending with the cell."""

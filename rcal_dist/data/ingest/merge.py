@@ -29,7 +29,7 @@ def merge_classes(
             known = match_names(names, listed)
             listed += [name for name in names if name not in known]
         free = {s.label for listing in listings if not listing.classes for s in listing.samples}
-        listed += number_classes(free - number_classes(labels, listed)[1].keys(), None)[0]
+        listed += number_classes(free - match_names(free, listed).keys(), None)[0]
         check_count(listed)
     names, numbers = number_classes(labels, listed)
     if not drop_unlisted:

@@ -67,7 +67,7 @@ def list_images(
 ) -> Listing:
     source = re.sub(r"^hf://(?!datasets/)", "hf://datasets/", str(path)).rstrip("/")
     understood = {"layout": "Hugging Face files"}
-    urls = _choose_files(source, split, understood)
+    urls, only_split = _choose_files(source, split, understood)
     schema = _schema(urls[0])
     columns = [name for name in _image_columns(schema) if name == (path_column or name)]
     if len(columns) != 1:
@@ -92,6 +92,8 @@ def list_images(
     chosen = [True] * len(keys)
     if len(set(split_of)) > 1:
         chosen, understood["split"] = splits.choose(source, split_of, split, "row")
+    elif only_split:
+        understood["split"] = splits.choose(source, [only_split], split, "file")[1]
     elif "split" not in understood:
         splits.check_whole(source, split)
     typed = next(iter(classes)) if len(classes) == 1 and table.find("label") is None else None
@@ -127,8 +129,11 @@ def _files(source: str) -> list[str]:
     )
 
 
-def _choose_files(source: str, split: str | None, understood: dict[str, str]) -> list[str]:
-    """The Hub writes CONFIG/SPLIT-00000-of-00001.parquet, or CONFIG/SPLIT/0000.parquet."""
+def _choose_files(source: str, split: str | None, understood: dict[str, str]) -> tuple[list[str], str | None]:
+    """The Hub writes CONFIG/SPLIT-00000-of-00001.parquet, or CONFIG/SPLIT/0000.parquet.
+
+    If all files are of one split, that is returned unchecked, because a column may yet divide them.
+    """
     if not (urls := _files(source)):
         raise UserError(
             f"No Parquet files were found at {source}. Download other kinds of files, and give their folder."
@@ -142,12 +147,14 @@ def _choose_files(source: str, split: str | None, understood: dict[str, str]) ->
         own = numbered[1] if numbered else splits.kind_of(name)
         places.append(("/".join(folders), own) if own else ("/".join(folders[:-1]), "".join(folders[-1:])))
     configs, names = sorted({config for config, _ in places}), [name for _, name in places]
-    if len(urls) == 1 or not (any(map(splits.kind_of, names)) or split in names):
-        return urls
+    if not (any(map(splits.kind_of, names)) or split in names):
+        return urls, None
     if len(configs) > 1:
         raise UserError(f"{source} has several configurations: {some_of(configs)}. Give the folder of one.")
+    if len(set(names)) == 1:
+        return urls, names[0]
     chosen, understood["split"] = splits.choose(source, names, split, "file")
-    return list(itertools.compress(urls, chosen))
+    return list(itertools.compress(urls, chosen)), None
 
 
 @contextlib.contextmanager
