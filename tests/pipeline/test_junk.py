@@ -92,6 +92,7 @@ def test_relabelling_can_verify(scraped, tmp_path):
 
 
 def test_an_unclear_verified_cell_is_named(tmp_path):
+    write_file(tmp_path / "a.png", picture(0, COLOURS["red"]))
     table = write_file(tmp_path / "labels.csv", "path,label,verified\na.png,cat,maybe")
     assert "'maybe'" in refused("pack", table, tmp_path / "set")
 
