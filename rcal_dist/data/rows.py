@@ -1,36 +1,36 @@
-"""A float16 matrix in a .npy file, which many ranks fill at once and nobody holds whole."""
+"""A matrix in a .npy file, which many ranks fill at once and nobody holds whole."""
 
 import os
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
 from rcal_dist import atomic
 
 
-def create_rows(path: Path, count: int, dim: int) -> None:
+def create_rows(path: Path, count: int, dim: int, dtype: DTypeLike = np.float16) -> None:
     """Keeps a file that is already there, with the rows that an earlier job wrote."""
     if not path.exists():
         with atomic.replacing(path) as temporary:
-            np.lib.format.open_memmap(temporary, "w+", np.float16, (count, dim))
+            np.lib.format.open_memmap(temporary, "w+", dtype, (count, dim))
 
 
 def write_rows(path: Path, start: int, rows: Tensor) -> None:
     """Written and not mapped: on a network file system, nodes that map one page overwrite each other."""
-    header = np.load(path, mmap_mode="r").offset
+    stored = np.load(path, mmap_mode="r")
     with path.open("r+b") as file:
-        file.seek(header + 2 * start * rows.shape[1])
-        file.write(rows.half().contiguous().cpu().numpy().data)
+        file.seek(stored.offset + start * rows.shape[1] * stored.itemsize)
+        file.write(rows.float().cpu().numpy().astype(stored.dtype, "C").data)
         file.flush()
         os.fsync(file.fileno())
 
 
-def open_rows(path: Path) -> NDArray[np.float16]:
+def open_rows(path: Path) -> NDArray[np.floating]:
     return np.load(path, mmap_mode="r")
 
 
-def take_rows(rows: NDArray[np.float16], ids: NDArray[np.integer]) -> Tensor:
+def take_rows(rows: NDArray[np.floating], ids: NDArray[np.integer]) -> Tensor:
     return torch.from_numpy(np.asarray(rows[ids], rows.dtype.newbyteorder("="))).float()

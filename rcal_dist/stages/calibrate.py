@@ -47,7 +47,7 @@ def run(job: Job, folder: Path) -> None:
 
 
 def calibrate(
-    embeddings: NDArray[np.float16],
+    embeddings: NDArray[np.floating],
     kept: list[NDArray[np.intp]],
     counts: NDArray[np.integer],
     classes: list[str],
@@ -99,13 +99,13 @@ def samples_per_class(num_images: int, num_classes: int) -> int:
     return min(max(num_images // (2 * num_classes), fewest), MOST_SAMPLES)
 
 
-def stored_features(job: Job) -> NDArray[np.float16]:
+def stored_features(job: Job) -> NDArray[np.floating]:
     """[K · samples a class, D], class after class."""
     return open_rows(job.folder("calibrate") / FEATURES_FILE)
 
 
 def _fit(
-    embeddings: NDArray[np.float16], ids: NDArray[np.intp], device: torch.device
+    embeddings: NDArray[np.floating], ids: NDArray[np.intp], device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """A class's mean, and a factor of its covariance."""
     if len(ids) <= embeddings.shape[1]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from rcal_dist.data.loading.prefetch import in_batches
 from rcal_dist.data.rows import create_rows, open_rows, write_rows
@@ -24,10 +24,10 @@ def run(job: Job, folder: Path) -> None:
     embed(job, pretrained_encoder(job), folder)
 
 
-def embed(job: Job, encoder: Encoder, folder: Path) -> NDArray[np.float16]:
+def embed(job: Job, encoder: Encoder, folder: Path, dtype: DTypeLike = np.float16) -> NDArray[np.floating]:
     path, count = folder / EMBEDDINGS_FILE, len(job.train)
     encoder.eval()
-    job.world.on_main(lambda: create_rows(path, count, encoder.dim))
+    job.world.on_main(lambda: create_rows(path, count, encoder.dim, dtype))
     # Pieces and batches do not depend on the number of ranks, so neither does the result.
     pieces = in_batches(range(count), min(max(count // PIECES, SMALLEST_PIECE), LARGEST_PIECE))
     queue = WorkQueue("embed", [len(ids) for ids in pieces], folder / SCRATCH, job.world)
@@ -41,7 +41,7 @@ def embed(job: Job, encoder: Encoder, folder: Path) -> NDArray[np.float16]:
     return open_rows(path)
 
 
-def stored_embeddings(job: Job) -> NDArray[np.float16]:
+def stored_embeddings(job: Job) -> NDArray[np.floating]:
     return open_rows(job.folder("embed") / EMBEDDINGS_FILE)
 
 

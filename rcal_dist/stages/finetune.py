@@ -46,9 +46,9 @@ def run(job: Job, folder: Path) -> None:
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, model.encoder))
     train(training(job, model), folder, config, job.metrics)
-    _add_closed_forms(
-        job, model, stored_embeddings(job) if frozen else embed(job, model.encoder, folder / SCRATCH)
-    )
+    # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
+    final = stored_embeddings(job) if frozen else embed(job, model.encoder, folder / SCRATCH, np.float32)
+    _add_closed_forms(job, model, final)
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
     world.on_main(lambda: model.save(folder / MODEL_FILE))
@@ -74,7 +74,7 @@ def training(job: Job, model: Classifier) -> Training:
     return Training("finetune", loader, make_engine, steps, schedule(steps, milestones))
 
 
-def _add_closed_forms(job: Job, model: Classifier, embeddings: NDArray[np.float16]) -> None:
+def _add_closed_forms(job: Job, model: Classifier, embeddings: NDArray[np.floating]) -> None:
     """From where the features are now: training has moved them away from z⁰ and its Gaussians."""
     (labels, trust), world = (column[:, 0] for column in targets(job)), job.world
     rows = Labelled(embeddings, labels, trust, len(model.classes))
@@ -189,7 +189,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
     return Cost(
         memory=state
         + moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation),
-        disk=2 * state + moves * 2 * sizes.images * sizes.dim,
+        disk=2 * state + moves * 4 * sizes.images * sizes.dim,
         steps=settings.epochs * (int(sizes.class_counts.sum()) // settings.batch_size),
         sent=trained,
     )

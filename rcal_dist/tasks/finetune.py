@@ -37,8 +37,8 @@ class Finetune(Task):
         targets: Targets,
         settings: schema.Finetune,
         parts: Collection[schema.Part],
-        embeddings: NDArray[np.float16] | None = None,
-        sampled: NDArray[np.float16] | None = None,
+        embeddings: NDArray[np.floating] | None = None,
+        sampled: NDArray[np.floating] | None = None,
     ) -> None:
         """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps."""
         super().__init__()

@@ -25,7 +25,7 @@ def outlier_detector(rows: Labelled, of: ClassMeans, junk: Tensor) -> tuple[Tens
             1, labels[:, None], of.fit(z, labels, labels, rows.weight[ids])[:, None]
         )
         pieces.append(F.pad(fits, (0, 1)).topk(2).values)
-    best, decoy = torch.cat(pieces).T
+    best, decoy = torch.cat(pieces).double().T  # In float32, rounding would decide where L-BFGS stops.
     junk, spread = junk[sample], best.std(correction=0) + 1e-3
     # Where classes look alike, a foreign image fits worse than a decoy does: anywhere from there down to 0.
     decoy = decoy * torch.linspace(0, 1, len(decoy)) ** 0.25
@@ -37,4 +37,4 @@ def outlier_detector(rows: Labelled, of: ClassMeans, junk: Tensor) -> tuple[Tens
 
     bias, log_slope = most_probable(loss, means=[-4, 1], deviations=[5, 1])
     slope = log_slope.exp() / spread
-    return slope * directions, bias + slope * best.mean()
+    return slope.float() * directions, (bias + slope * best.mean()).float()
