@@ -23,7 +23,12 @@ def model_bytes(run):
 
 
 def assert_close_weights(run, other, tolerance, file="model/model.safetensors"):
-    torch.testing.assert_close(load_file(run / file), load_file(other / file), atol=tolerance, rtol=0)
+    """The outlier head reaches 100, where float32 steps by 1e-5, so its tolerance is relative too."""
+    ours, theirs = load_file(run / file), load_file(other / file)
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        relative = tolerance / 10 if name.startswith("outlier.") else 0
+        torch.testing.assert_close({name: ours[name]}, {name: theirs[name]}, atol=tolerance, rtol=relative)
 
 
 def read_rows(table):
