@@ -43,6 +43,15 @@ def test_junk_and_flips_are_told_apart_at_any_share(share):
         assert row["corrected_count"] == pytest.approx(COUNTS[row["label"]], rel=0.1)
 
 
+def test_hard_rows_among_many_overlapping_classes_are_not_junk():
+    random, truth = np.random.default_rng(0), np.repeat(np.arange(100), 60)
+    embeddings = 0.22 * random.normal(size=(100, 256))[truth] + random.normal(size=(len(truth), 256))
+    labels = add_noise(truth, 100, 0.2, "prior", random)
+    found = rcal_dist.audit(embeddings, labels)
+    assert (found.issue == "outlier").mean() < 0.04
+    assert found.is_issue[labels == truth].mean() < 0.06
+
+
 def test_each_label_has_its_own_share_of_junk():
     embeddings, labels, truth = scrape(0.1, landing=[1, 2])
     for row in rcal_dist.audit(embeddings, labels).attrs["classes"][:5]:

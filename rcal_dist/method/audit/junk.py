@@ -21,7 +21,9 @@ from rcal_dist.method.audit.transitions import sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, it is presumed to take labels as other rows do.
 PRIOR_TYPICAL_ROWS = 30.0
-REFUTED, BORNE_OUT = 0.4, 0.6  # The decoys' claim fades out around the point where half of it holds.
+# The decoys' claim fades out around the point where this share of it holds. Ranks get more leeway,
+# because real junk often resembles its label.
+HELD_BY_KAPPA, HELD_BY_RANKS, FADE = 0.5, 0.2, 0.2
 FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
 
 
@@ -36,6 +38,7 @@ class Signs(NamedTuple):
     labelled_fit: Tensor  # To the likeliest class after the label is seen.
     decoy_fit: Tensor  # The same with that class hidden, under a random label.
     of_label: Tensor  # The label's probability if the row is of some class.
+    concordance: Tensor  # That the label outranks a junk row's label, less that it is outranked.
 
 
 def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor) -> Tensor:
@@ -50,19 +53,23 @@ def junk_probability(signs: Signs, labels: Tensor, given: Tensor, earlier: Tenso
     labelled, decoy = ((fit - middle[0]) / spread[0] for fit in (signs.labelled_fit, signs.decoy_fit))
 
     def label_evidence(junk: Tensor) -> Tensor:
-        landing = sum_by(labels, junk, len(given)) + PRIOR_ROWS * given / given.sum()
-        return (landing[labels] / landing.sum()).log() - signs.of_label.log()
+        return label_shares(junk, labels, given)[labels].log() - signs.of_label.log()
 
     by_decoys = _by_decoys(labelled[sample], decoy[sample])
-    credit = _borne_out(
-        by_decoys(fits[sample, 0]).sigmoid(), signs.predicted[sample], labels[sample], len(given)
-    )
+    sampled = Signs(*(column[sample] for column in signs))
+    credit = _borne_out(by_decoys(fits[sample, 0]).sigmoid(), sampled, labels[sample], size)
     by_distance = LOG_ODDS_A_DEVIATION * (deviations(signs.distance) - FAR_DEVIATIONS)
     by_labels, junk = _by_labels(fits[sample], label_evidence(earlier)[sample]), earlier
     log_odds = torch.stack([by_labels(fits), by_decoys(labelled) + credit.log(), by_distance]).amax(0)
     for _ in range(5):  # EM for each label's share of the junk.
         junk = (log_odds + label_evidence(junk)).sigmoid()
     return junk
+
+
+def label_shares(junk: Tensor, labels: Tensor, given: Tensor) -> Tensor:
+    """[K]: the probability that a junk row has each label."""
+    landing = sum_by(labels, junk, len(given)) + PRIOR_ROWS * given / given.sum()
+    return landing / landing.sum()
 
 
 def deviations(distance: Tensor, among: Tensor | None = None) -> Tensor:
@@ -101,21 +108,29 @@ def _by_decoys(real: Tensor, decoys: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda fit: theta[0] - theta[1] - theta[2].exp() * fit
 
 
-def _borne_out(junk: Tensor, predicted: Tensor, labels: Tensor, size: int) -> Tensor:
+def _borne_out(junk: Tensor, signs: Signs, labels: Tensor, size: int) -> Tensor:
     """From 0 to 1: whether the labels are as random as these probabilities of junk say that they are."""
 
     def kappa(weight: Tensor) -> Tensor:
         """Cohen's: the agreement of labels and predictions, beyond chance."""
         weight = weight / weight.sum().clamp_min(1e-30)
-        chance = sum_by(predicted, weight, size) @ sum_by(labels, weight, size)
-        return (weight @ (predicted == labels).float() - chance) / (1 - chance).clamp_min(1e-6)
+        chance = sum_by(signs.predicted, weight, size) @ sum_by(labels, weight, size)
+        return (weight @ (signs.predicted == labels).float() - chance) / (1 - chance).clamp_min(1e-6)
 
-    def held(weight: Tensor) -> Tensor:
-        """Among these rows, the share of random labels over the share of junk that is claimed."""
-        return (1 - kappa(weight) / kappa(1 - junk).clamp_min(1e-6)) / (weight @ junk / weight.sum())
+    def somers_d(weight: Tensor) -> Tensor:
+        """The agreement by ranks. A hard row's label is not the prediction either, but it comes close."""
+        return weight @ signs.concordance / weight.sum().clamp_min(1e-30)
 
-    surest, in_doubt = held(junk**4 + 1e-30), held(junk * (1 - junk) + 1e-30)
-    return ((surest.minimum(in_doubt) - REFUTED) / (BORNE_OUT - REFUTED)).nan_to_num().clamp(0, 1)
+    def credit(agreement: Callable[[Tensor], Tensor], needed: float) -> Tensor:
+        """By the share of random labels over the claimed share of junk, in the surest and doubtful rows."""
+        usual = agreement(1 - junk).clamp_min(1e-6)
+        surest, in_doubt = (
+            (1 - agreement(weight) / usual) / (weight @ junk / weight.sum())
+            for weight in (junk**4 + 1e-30, junk * (1 - junk) + 1e-30)
+        )
+        return ((surest.minimum(in_doubt) - needed) / FADE + 0.5).nan_to_num().clamp(0, 1)
+
+    return credit(kappa, HELD_BY_KAPPA) * credit(somers_d, HELD_BY_RANKS)
 
 
 def most_probable(loss: Callable[[Tensor], Tensor], means: list[float], deviations: list[float]) -> Tensor:

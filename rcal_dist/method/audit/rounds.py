@@ -12,7 +12,7 @@ from rcal_dist.method.audit.chance import beats_chance
 from rcal_dist.method.audit.class_means import ClassMeans
 from rcal_dist.method.audit.evidence import Fit, Rows, prototype, ridge, terms
 from rcal_dist.method.audit.findings import Audit, conclude
-from rcal_dist.method.audit.junk import Signs, junk_probability
+from rcal_dist.method.audit.junk import Signs, junk_probability, label_shares
 from rcal_dist.method.audit.noise import Beliefs, NoiseModel
 from rcal_dist.method.audit.space import AllReduce, Embeddings, blocks, fit_space, read, sample_rows
 from rcal_dist.method.audit.transitions import sum_by
@@ -108,6 +108,7 @@ class Auditor:
         sums = self.all_reduce(centred) @ space.whiten
         self.means = ClassMeans(self.all_reduce(plain)[:-1], totals, sum_by(y, self.weight**2, size))
         self.junk_ridge = ridge.Ridge(space, sums[-1:], self.junk.sum()[None])
+        self.junk_labels = label_shares(self.junk, y, self.given)
         self.fit = Fit(space, len(y), sums[:-1], totals, self._rows, self.all_reduce, last)
         self.terms = [term(self.fit) for term in terms()]
 
@@ -141,6 +142,7 @@ class Auditor:
             labelled_fit=self.means.fit(units, likeliest, labels, rows.weight),
             decoy_fit=self.means.fit(units, decoy, labels, rows.weight),
             of_label=of_label,
+            concordance=(logits.gather(1, labels[:, None]) - logits).sign_() @ self.junk_labels,
         )
         return [*Beliefs.of(p, q, labels), *signs, noise.support(logits, labels)]
 
