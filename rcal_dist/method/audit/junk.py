@@ -130,7 +130,9 @@ def _borne_out(junk: Tensor, signs: Signs, labels: Tensor, size: int) -> Tensor:
         )
         return ((surest.minimum(in_doubt) - needed) / FADE + 0.5).nan_to_num().clamp(0, 1)
 
-    return credit(kappa, HELD_BY_KAPPA) * credit(somers_d, HELD_BY_RANKS)
+    # The ranks of a few rows vary too much to refute anything.
+    by_ranks = credit(somers_d, HELD_BY_RANKS) if junk.sum() >= PRIOR_ROWS else 1
+    return credit(kappa, HELD_BY_KAPPA) * by_ranks
 
 
 def most_probable(loss: Callable[[Tensor], Tensor], means: list[float], deviations: list[float]) -> Tensor:
