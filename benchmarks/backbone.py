@@ -17,6 +17,7 @@ def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
     for name, column, size, epochs in CASES:
         frozen = [
             *packed(data, work, name, column),
+            "model.name=resnet18.a1_in1k",
             f"data.image_size={size}",
             f"out={work / 'backbone' / name}",
         ]

@@ -1,7 +1,8 @@
 """What the benchmarks on frozen features share: embedding each image once, rcal's stages, and the peers."""
 
-import json
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,9 +35,11 @@ class Labelled(NamedTuple):
     y: Tensor
     truth: Tensor  # UNKNOWN for junk.
     classes: list[str]
+    verified: Tensor | None = None
 
     def rows(self, chosen: Tensor) -> "Labelled":
-        return Labelled(self.x[chosen], self.y[chosen], self.truth[chosen], self.classes)
+        verified = None if self.verified is None else self.verified[chosen]
+        return Labelled(self.x[chosen], self.y[chosen], self.truth[chosen], self.classes, verified)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -54,8 +57,7 @@ def features(table: Path, work: Path, model: str) -> dict[Path, np.ndarray]:
         views = (
             torch.stack([central_view(file.read_bytes(), size, 1) for file in batch]) for batch in batches
         )
-        with atomic.replacing(kept) as temporary, temporary.open("wb") as file:
-            np.save(file, torch.cat([encoder(as_floats(pixels)).half() for pixels in views]))
+        atomic.write_array(kept, torch.cat([encoder(as_floats(pixels)).half() for pixels in views]))
     return dict(zip(files, np.load(kept), strict=True))
 
 
@@ -77,27 +79,47 @@ def accuracy(logits: Tensor, test: Labelled) -> float:
     return 100 * balanced_accuracy_score(test.y, logits.argmax(1))
 
 
-def trained(train: Labelled, test: Labelled, model: str, *settings: str) -> dict[str, Any]:
-    """`quickstart`'s stages after embedding. Returns the audit's summary, and the head's `top1`."""
+def load_junk(data: Path, name: str, work: Path, model: str) -> tuple[Labelled, Labelled]:
+    """One of the tables with junk, and the test images of its classes."""
+    train = load(data / "web-noise" / f"{name}.csv", "label", work, model)
+    tests = data / ("cifar10-lt" if name.startswith("cifar10-") else "cifar100-lt") / "test.csv"
+    return train, load(tests, "clean", work, model, train.classes)
+
+
+@contextmanager
+def finished_run(
+    train: Labelled, model: str, *settings: str, stages: Sequence[str] = ("lof", "audit", "finetune")
+) -> Iterator[Path]:
+    """The folder of `quickstart`'s stages after embedding. The images' hashes are random, and rise with the id."""
     with tempfile.TemporaryDirectory() as name:
         out, ids = Path(name), np.arange(len(train.y))
-        index = dict.fromkeys(["shard", "offset", "size", "hash"], ids) | {"key": ids.astype(str)}
-        samples = pa.table(
-            index | {"label": train.y.numpy(), "truth": train.truth.clamp_min(UNKNOWN).numpy()}
-        )
-        write_dataset(out / "dataset", samples, SKIPPED.empty_table(), train.classes, [], "")
-        (out / "embed").mkdir()
-        np.save(out / "embed" / layout.EMBEDDINGS_FILE, train.x.half())
+        hashes = np.sort(np.random.default_rng(0).integers(2**64, size=len(ids), dtype=np.uint64))
+        index = dict.fromkeys(["shard", "offset", "size"], ids) | {"key": ids.astype(str), "hash": hashes}
+        labels = {"label": train.y.numpy(), "truth": train.truth.clamp_min(UNKNOWN).numpy()}
+        labels |= {} if train.verified is None else {"verified": train.verified.numpy()}
+        write_dataset(out / "dataset", pa.table(index | labels), SKIPPED.empty_table(), train.classes, [], "")
+        atomic.write_array(out / "embed" / layout.EMBEDDINGS_FILE, train.x.half())
         own = f"data.train={out / 'dataset'}", f"out={out}", f"model.name={model}", "data.image_size=112"
         config = load_config("quickstart", [*own, "data.workers=0", *settings])
         with join(config.runtime) as world:
-            for stage in "lof", "audit", "finetune":
+            for stage in stages:
                 STAGES[stage].run(Job(config, world, logs=False), out / stage)
-        weights = load_file(out / "finetune" / layout.MODEL_FILE)
-        head = Head(train.x.shape[1], len(train.classes))
-        head.load_state_dict({name: weights[f"head.{name}"] for name in head.state_dict()})
-        summary = json.loads((out / "audit" / layout.SUMMARY_FILE).read_bytes())
-        return summary | {"top1": accuracy(head(test.x), test)}
+        yield out
+
+
+def head_of(run: Path) -> Head:
+    weights = load_file(run / "finetune" / layout.MODEL_FILE)
+    head = Head(*reversed(weights["head.weight"].shape))
+    head.load_state_dict({name: weights[f"head.{name}"] for name in head.state_dict()})
+    return head
+
+
+def trained(train: Labelled, test: Labelled, model: str, *settings: str) -> dict[str, Any]:
+    """The audit's summary, and the head's `top1`."""
+    with finished_run(train, model, *settings) as out:
+        return layout.read_json(out / "audit" / layout.SUMMARY_FILE) | {
+            "top1": accuracy(head_of(out)(test.x), test)
+        }
 
 
 def probe(x: Tensor, y: Tensor, num_classes: int, penalty: float, balanced: bool) -> torch.nn.Linear:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
-    """Do what `rcal run` does, and return the test metrics: empty without a test set.
+    """Do what `rcal run` does, and return what `evaluate/metrics.json` holds.
 
     `config` is a YAML file, a run's folder, or a mapping of settings, nested or with dotted keys.
     A mistake in the settings or the data raises `ValueError`.

@@ -39,6 +39,13 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
+def write_array(path: Path, values: Any) -> None:
+    import numpy as np  # Here, so that `rcal --help` does not wait for it.
+
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.save(file, values)
+
+
 @contextmanager
 def locked(path: Path, wait: bool = True) -> Iterator[bool]:
     """Hold a lock between processes, and yield whether it was got.

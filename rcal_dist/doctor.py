@@ -16,7 +16,7 @@ from rcal_dist.console import is_main_rank
 from rcal_dist.distributed.world import World, join
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.redaction import redact
-from rcal_dist.tracking import background, mlflow_sync
+from rcal_dist.tracking import background, mlflow_store
 from rcal_dist.training.deepspeed_engine import DeepSpeedEngine
 from rcal_dist.training.optimizer import ParamGroup, make_optimizer
 from rcal_dist.training.task import Metrics, Task
@@ -133,7 +133,7 @@ def _tracking(config: Config, world: World) -> str:
     if not config.tracking.enabled:
         return "switched off"
     if world.is_main:
-        mlflow_sync.connect(background.store_uri(config)).search_experiments(max_results=1)
+        mlflow_store.connect(background.store_uri(config)).search_experiments(max_results=1)
     return f"{redact(background.store_uri(config))} answers"
 
 

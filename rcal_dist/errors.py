@@ -1,7 +1,9 @@
 """The ways a command ends without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 from rcal_dist.redaction import redact
 
@@ -15,6 +17,14 @@ class UserError(ValueError):
 
 class Stopped(BaseException):
     """The job was asked to stop and has saved its work. Like an interrupt, it passes `except Exception`."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A library that only some settings need."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise UserError(f"These settings need {module}: pip install 'rcal-dist[{extra}]'") from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -6,9 +6,11 @@ from typing import Any
 
 CONFIG_FILE, REPORT_FILE, LOCK_FILE = "config.yaml", "report.html", ".lock"
 LOG_FILE, EVENTS_FILE, SYNC_LOG_FILE = "metrics.jsonl", "tracking/events.jsonl", "tracking/mlflow_sync.log"
+LOGGED_MODEL = "tracking/model"
 MODEL_FILE = "model.safetensors"
 CURRENT_MODEL = f"model/{MODEL_FILE}"
-UNFINISHED, PREVIOUS = "unfinished", "previous"
+UNFINISHED, PREVIOUS, DATASETS = "unfinished", "previous", "datasets"
+DATASETS_FILE = f"{DATASETS}/sources.json"
 
 # In a stage's folder.
 RECORD_FILE, CHECKPOINT_FILE, SCRATCH = "stage.json", "checkpoint.safetensors", "scratch"
@@ -16,7 +18,7 @@ BACKBONE_FILE, EMBEDDINGS_FILE, LOF_FILE = "backbone.safetensors", "embeddings.n
 FINDINGS_FILE = "findings.safetensors"
 AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
 FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
-SCORES_FILE = "metrics.json"
+HELD_OUT_FILE, SCORES_FILE, PREDICTIONS_FILE = "held_out.npy", "metrics.json", "predictions.safetensors"
 
 
 def read_json(path: Path) -> dict[str, Any]:

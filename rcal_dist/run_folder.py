@@ -2,6 +2,7 @@
 
 import filecmp
 import itertools
+import shlex
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -83,6 +84,17 @@ class RunFolder(OwnedFolder):
             return stored_settings(load_config(self.path)) == stored_settings(config)
         except UserError:
             return False
+
+
+def next_step(out: Path) -> str:
+    summary, run = layout.read_json(out / "audit" / layout.SUMMARY_FILE), shlex.quote(str(out))
+    if suspects := summary.get("num_mislabelled", 0) + summary.get("num_outliers", 0):
+        return f"look at the {suspects:,} suspect images, with `rcal review {run}`"
+    return f"classify new images, with `rcal predict {run} IMAGES --out predictions.csv`"
+
+
+def busy(out: Path) -> UserError:
+    return UserError(f"Another job is running in {out}. Wait for it, or choose another `out`.")
 
 
 def _as_yaml(settings: object) -> str:

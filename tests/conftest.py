@@ -1,8 +1,11 @@
 import os
+import shutil
+import tempfile
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Ranks share the cores, and results repeat bit for bit.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["RCAL_CACHE_DIR"] = tempfile.mkdtemp(prefix="rcal-cache-")
 
 import pytest
 from hypothesis import settings
@@ -12,6 +15,10 @@ from tests.support.images import write_class_folders, write_hostile_table
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(os.environ["RCAL_CACHE_DIR"], ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +65,30 @@ def tiny(datasets):
         "tracking.enabled=false",
         "tracking.every_steps=1",
     ]
+
+
+@pytest.fixture(scope="session")
+def frozen(datasets):
+    """Settings for a head on a random backbone, which tells the colours apart. There is no test set."""
+    return [
+        f"data.train={datasets / 'train'}",
+        "data.image_size=16",
+        "data.workers=0",
+        "model.name=convnet6",
+        "pretrain.epochs=0",
+        "finetune.freeze_backbone=true",
+        "finetune.epochs=4",
+        "finetune.batch_size=16",
+        "runtime.device=cpu",
+        "runtime.precision=fp32",
+        "tracking.enabled=false",
+    ]
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("RCAL_CACHE_DIR", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
 
 
 @pytest.fixture(scope="session")

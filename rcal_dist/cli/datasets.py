@@ -132,7 +132,7 @@ def derive(
 
 @app.command()
 def relabel(
-    source: Annotated[Path, Argument(help="The dataset that was audited.")],
+    source: Annotated[Path, Argument(help="The run, or the dataset that it audited.")],
     table: Annotated[Path, Argument(help="Its samples.csv, with labels corrected and rows deleted.")],
     dataset: NewDataset,
     label_column: Annotated[str, Option(help="The new labels. An empty one drops its image.")] = "label",
@@ -144,11 +144,11 @@ def relabel(
     sheet: Sheet = None,
 ) -> None:
     """Apply corrections from the audit's table, copying no image."""
-    from rcal_dist.data.dataset import Dataset
     from rcal_dist.data.ingest.relabel import relabel
+    from rcal_dist.data.run_datasets import dataset_at
 
     consent = new_class or [], empty_class or []
-    _announce(relabel(Dataset(source), table, dataset, label_column, partial, *consent, sheet))
+    _announce(relabel(dataset_at(source), table, dataset, label_column, partial, *consent, sheet))
 
 
 @app.command()

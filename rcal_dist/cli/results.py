@@ -31,6 +31,35 @@ def report(run: Run) -> None:
 
 
 @app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN RUN...", help="Each is compared with the first.")],
+) -> None:
+    """Show how runs differ, and whether their scores differ by more than chance."""
+    from rcal_dist.compare import compare
+
+    print("\n".join(compare(runs)))
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete them. Runs keep their own.")] = False,
+) -> None:
+    """Show the embeddings that are kept across runs."""
+    from rcal_dist.embedding_cache import EmbeddingCache, cache_root
+
+    line = "{images:>11,} images {megabytes:>9,.1f} MB  {backbone} at {image_size} px, as {stored_as}"
+    caches = EmbeddingCache.all()
+    print(f"{cache_root()}{'' if caches else ' is empty.'}")
+    for each in caches:
+        summary = each.summary()
+        print(line.format(**summary, megabytes=summary["bytes"] / 1e6))
+        if clear:
+            each.clear()
+    if clear and caches:
+        print("These are deleted.")
+
+
+@app.command()
 def predict(
     run: Annotated[Path, Argument(metavar="RUN", help="A run's folder, an export's, or a model's file.")],
     images: Annotated[list[Path], Argument(metavar="IMAGES...", help="Files, folders and datasets.")],

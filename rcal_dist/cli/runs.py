@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from rcal_dist.errors import UserError
+
+if TYPE_CHECKING:
+    from rcal_dist.config import Config
 
 app = typer.Typer()
 
@@ -23,7 +26,7 @@ STAGE_HELP = {
     "embed": "Run as far as embedding the training set.",
     "calibrate": "Run as far as the calibrated Gaussians.",
     "finetune": "Run as far as training the classifier.",
-    "evaluate": "Run as far as scoring on the test set.",
+    "evaluate": "Run as far as the score on the test set, or its estimate.",
 }
 SCORES = ("balanced_top1", "top1", "top5", "many", "medium", "few")
 
@@ -96,15 +99,20 @@ def doctor(settings: Settings = None) -> None:
 
 
 def _split(settings: list[str] | None) -> tuple[str | None, list[str]]:
-    if settings and ("=" not in settings[0] or os.path.exists(settings[0])):  # noqa: PTH110
-        return settings[0], settings[1:]
-    return None, settings or []
+    words: list[str] = []
+    for word in settings or []:  # The shell splits an unquoted list at its spaces.
+        within_list = words and "=[" in words[-1] and words[-1].endswith(",")
+        words.append(f"{words.pop()} {word}" if within_list else word)
+    if words and ("=" not in words[0] or os.path.exists(words[0])):  # noqa: PTH110
+        return words[0], words[1:]
+    return None, words
 
 
 def _run(settings: list[str] | None, last: str | None) -> None:
     from rcal_dist.config import load_config
     from rcal_dist.console import is_main_rank, say
     from rcal_dist.distributed import preemption
+    from rcal_dist.run_folder import next_step
 
     config = load_config(*_split(settings))
     with preemption.listening():  # Before the slow imports, so that an early signal is not fatal.
@@ -113,17 +121,30 @@ def _run(settings: list[str] | None, last: str | None) -> None:
 
         process.keep_freed_memory()
         scores = runner.run(config, last)
-    if last in (None, "evaluate"):
-        if not scores:
-            say("There is no data.test, so the run has no score.")
-        elif is_main_rank():
-            extra = scores.get("extra_tests", {})
-            _print_scores(
-                {config.data.test.name if extra and config.data.test else config.recipe: scores} | extra
-            )
-        say(f"The report is {config.out / 'report.html'}")
-    else:
+    if last not in (None, "evaluate"):
         say(f"The run is in {config.out}")
+        return
+    if is_main_rank():
+        _print_result(config, scores)
+    say(f"The model is {config.out / 'model'}")
+    say(f"The report is {config.out / 'report.html'}")
+    say(f"Next: {next_step(config.out)}")
+
+
+def _print_result(config: "Config", scores: dict[str, Any]) -> None:
+    from rcal_dist.data.run_datasets import wanted_datasets
+
+    if "top1" in scores:
+        extra = scores.get("extra_tests", {})
+        _print_scores({wanted_datasets(config)[1].name if extra else config.recipe: scores} | extra)
+        return
+    if "estimate" in scores:
+        line = "Estimated balanced top-1: {balanced_top1:.1f} (90% interval {low:.1f} to {high:.1f})"
+        print(line.format(**scores["estimate"]), f"  by {scores['estimate']['method']}", sep="\n")
+    else:
+        print("There is no data.test, and no estimate, so the run has no score.")
+    for caveat in scores.get("caveats", []):
+        print(f"warning: {caveat}")
 
 
 def _print_scores(rows: dict[str, dict[str, Any]]) -> None:

@@ -8,6 +8,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from rcal_dist.config.backbone_presets import adjusted
 from rcal_dist.config.schema import Config, Section, flatten
 from rcal_dist.errors import UserError, suggestion
 from rcal_dist.layout import CONFIG_FILE, past_settings
@@ -23,25 +24,36 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     """Read a file, a preset, a run's folder or a mapping, nested or dotted. Overrides are `key=value`."""
     if isinstance(source, Config):
         source = source.model_dump()
-    if isinstance(source, str | Path):
-        source = _read(source)
-    settings = flatten(source or {})
-    for override in overrides:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise UserError(f"Expected key=value, not {override!r}. A config file or preset comes first.")
-        settings[key] = _parse(value, key) if value.startswith("[") and value.endswith("]") else value
+    settings = flatten((_read(source) if isinstance(source, str | Path) else source) or {})
+    changes = dict(map(_override, overrides))
+    if isinstance(source, str) and source in _presets() and not Path(source).is_file():
+        out = Path(changes.get("out") or Config.model_fields["out"].default).expanduser()
+        settings = adjusted(source, settings, changes, out) if "model.pretrained" in settings else settings
+    settings |= changes
     try:
         return Config.model_validate(_nest(settings))
     except ValidationError as error:
         raise UserError(" ".join(_explain(problem) for problem in error.errors())) from None
 
 
+def _override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UserError(f"Expected key=value, not {text!r}. A config file or preset comes first.")
+    return key, _parse(value, key) if value.startswith("[") and value.endswith("]") else value
+
+
 def stored_settings(config: Config) -> dict[str, Any]:
-    """Nested, and fit for a file: without the tracking server's password."""
-    settings = config.model_dump(mode="json")
-    settings["tracking"]["uri"] = config.tracking.uri and redact(config.tracking.uri)
-    return settings
+    """Nested, and fit for a file: without the passwords of its URLs."""
+
+    def safe(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: safe(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(safe, value))
+        return redact(value) if isinstance(value, str) and "://" in value else value
+
+    return safe(config.model_dump(mode="json"))
 
 
 def defaults() -> dict[str, Any]:
@@ -74,8 +86,12 @@ def _parse(text: str | bytes, origin: object) -> Any:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
+def _presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+
+
 def _read(name: str | Path) -> Mapping[str, Any]:
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    presets = _presets()
     path = Path(name) if Path(name).is_file() else presets.get(str(name))
     if path is None and Path(name, CONFIG_FILE).is_file():
         return {**_read(Path(name, CONFIG_FILE)), "out": Path(name)}  # It may have been moved.

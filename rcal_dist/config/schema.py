@@ -17,6 +17,7 @@ from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Positive
 
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Source = Path | str  # Text is a URL.
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 Recipe = Literal["erm", "rcal", "rcal+"]
@@ -51,6 +52,31 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
 
 
+def _source(value: object) -> object:
+    if isinstance(value, list | tuple):
+        sources = tuple(dict.fromkeys(map(_single_source, value)))
+        if not sources:
+            raise ValueError("the list is empty")
+        return sources if len(sources) > 1 else sources[0]
+    return _single_source(value)
+
+
+def _single_source(value: object) -> Source:
+    if not isinstance(value, str | Path):
+        raise ValueError("expected a path or a URL")
+    text = str(value).removeprefix("file://")
+    return text if "://" in text else Path(text).expanduser().absolute()
+
+
+def _image_size(pixels: int) -> int:
+    if 0 < pixels < 8:
+        raise ValueError("it must be at least 8")
+    return pixels
+
+
+Sources = Annotated[Source | tuple[Source, ...], BeforeValidator(_source)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
@@ -79,14 +105,24 @@ class Parts(Section):
 class Data(Section):
     """The datasets, and how images are read."""
 
-    train: Location
-    """A dataset made by `rcal pack`, `rcal index` or `rcal derive`."""
-    test: Location | None = None
-    """A dataset to score the model on. It never steers training."""
-    extra_tests: Annotated[tuple[Location, ...], BeforeValidator(_listed)] = ()
-    """More datasets to score it on, each reported under its folder's name."""
-    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
-    """Side of the square that the model sees, in pixels."""
+    train: Sources
+    """A dataset, or anything that `rcal pack` or `rcal index` takes, or a list of them."""
+    test: Sources | None = None
+    """The same, to score the model on. It never steers training. Unset: the score is estimated."""
+    extra_tests: Annotated[tuple[Sources, ...], BeforeValidator(_listed)] = ()
+    """More test sets, each reported under the last part of its path."""
+    label_column: str | None = None
+    """The labels' column or field in `data.train`, if that is not yet a dataset. Unset: `label`."""
+    split: str | None = None
+    """Which of its splits to take, such as `train` or `train+val`."""
+    test_label_column: str | None = None
+    """The labels' column or field in the test sets."""
+    test_split: str | None = None
+    """Which of their splits to take."""
+    path_column: str | None = None
+    """The column of a table that names the files. Unset: the one that leads to images."""
+    image_size: Annotated[int, Field(ge=0, le=2048), AfterValidator(_image_size)] = 224
+    """Side of the square that the model sees, in pixels. 0: the size that the backbone was trained at."""
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Share of the short side that the central crop keeps."""
     flip: bool = True
@@ -99,15 +135,17 @@ class Data(Section):
     """Where a node keeps pieces of remote shards. Unset: under the system's temporary folder."""
     cache_gb: PositiveFloat = 20
     """Size limit of that cache, in GB."""
+    cache_embeddings: bool = True
+    """Keep a frozen backbone's embeddings for other runs, under `RCAL_CACHE_DIR` or `~/.cache/rcal`."""
 
 
 class Model(Section):
     """The backbone."""
 
     name: str = "resnet18"
-    """`resnet32` or `convnet6` for 32 px images, or any timm name."""
+    """Any timm name, a `transformers` model such as `facebook/dinov2-small`, `resnet32` or `convnet6`."""
     pretrained: bool = False
-    """Start from the timm model's weights on the Hugging Face hub."""
+    """Start from the model's published weights, on the Hugging Face hub."""
     weights: Location | None = None
     """Start from the weights in this safetensors file."""
 
@@ -168,7 +206,9 @@ class Finetune(Section):
     accumulation: Positive = 1
     """Passes that a step is split into, to fit a device's memory."""
     freeze_backbone: bool = False
-    """Train only the head, on the stored embeddings."""
+    """Leave the backbone's weights as they are. Without adapters, the head trains on stored embeddings."""
+    adapter_rank: Count = 0
+    """Train low-rank adapters (LoRA) of this rank in place of the backbone's weights. 0: no adapters."""
     optimizer: Literal["sgd", "adam"] | None = None
     """SGD with momentum 0.9, or AdamW. Unset: `adam` to train a backbone from given weights, else `sgd`."""
     backbone_lr: PositiveFloat | None = None
@@ -193,6 +233,21 @@ class Finetune(Section):
     """DeepSpeed's ZeRO stage."""
     deepspeed_config: Location | None = None
     """A DeepSpeed JSON file, merged over the generated one."""
+
+    @property
+    def head_only(self) -> bool:
+        return self.freeze_backbone and not self.adapter_rank
+
+
+class Estimate(Section):
+    """The score of a run that has no `data.test`."""
+
+    enabled: bool = True
+    """Estimate the score from the training set's own labels."""
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """Share of the images that a backbone or its adapters do not train on, so that they can be scored."""
+    verified_at_random: bool | None = None
+    """Whether the `verified` images were drawn at random. Unset: yes, unless they differ from the rest."""
 
 
 class Checkpoint(Section):
@@ -225,7 +280,9 @@ class Tracking(Section):
     uri: str | None = None
     """The store. Unset: `MLFLOW_TRACKING_URI`, or else `mlflow.db` beside the run's folder."""
     experiment: str = "rcal"
-    """The MLflow experiment's name."""
+    """The MLflow experiment's name. On Databricks, one that is no absolute path goes under `/Shared/`."""
+    log_model: bool = False
+    """Log the model in MLflow's own format, ready to register as `runs:/RUN_ID/model`."""
     every_steps: Positive = 50
     """Steps between logged training metrics."""
 
@@ -245,6 +302,7 @@ class Config(Section):
     pretrain: Pretrain = Pretrain()
     calibrate: Calibrate = Calibrate()
     finetune: Finetune = Finetune()
+    estimate: Estimate = Estimate()
     checkpoint: Checkpoint = Checkpoint()
     runtime: Runtime = Runtime()
     tracking: Tracking = Tracking()
@@ -261,7 +319,7 @@ class Config(Section):
     @property
     def finetune_optimizer(self) -> Literal["sgd", "adam"]:
         """Others' weights have layers of very different scales, which no one rate of SGD suits."""
-        trains_given = self.has_given_weights and not self.finetune.freeze_backbone
+        trains_given = self.has_given_weights and not self.finetune.head_only
         return self.finetune.optimizer or ("adam" if trains_given else "sgd")
 
     @property
@@ -283,7 +341,7 @@ class Config(Section):
         """Whether a part of the method takes effect in this run."""
         if part == "contrastive" and not (self.pretrain.epochs or self.pretrain.reuse):
             return False
-        if part == "beta_term" and self.finetune.freeze_backbone:
+        if part == "beta_term" and self.finetune.head_only:
             return False
         if part == "pseudo_labels" and not self.uses("audit"):
             return False

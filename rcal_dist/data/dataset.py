@@ -208,6 +208,10 @@ def write_manifest(folder: Path, manifest: dict[str, Any], shards: list[str]) ->
     return Dataset(folder)
 
 
+def named_after(prefix: Path, origin: str) -> Path:
+    return prefix.with_name(f"{prefix.name}-{origin[:12]}")
+
+
 def already_made(folder: Path, origin: str) -> bool:
     """Whether the same command has finished here. Refuses to write over anything else."""
     if (folder / MANIFEST).exists():

@@ -18,7 +18,7 @@ from rcal_dist import atomic
 from rcal_dist.config.schema import Runtime
 from rcal_dist.distributed import process
 from rcal_dist.distributed.heartbeat import Heartbeat
-from rcal_dist.errors import UserError
+from rcal_dist.errors import Stopped, UserError
 
 T = TypeVar("T")
 
@@ -98,10 +98,10 @@ class World:
 
     def on_main(self, action: Callable[[], T]) -> T:
         """Run on rank 0 while the others wait, and give all of them its result, or its failure."""
-        outcome: tuple[Any, Exception | None] = None, None
+        outcome: tuple[Any, BaseException | None] = None, None
         try:
             outcome = action() if self.is_main else None, None
-        except (UserError, OSError) as error:
+        except (UserError, OSError, Stopped) as error:
             outcome = None, error
         result, failure = self.all_gather_object(outcome)[0]
         if failure:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rcal_dist.errors import UserError
 from rcal_dist.layout import MODEL_FILE
-from rcal_dist.models.encoder import Encoder
+from rcal_dist.models.encoder import LIBRARIES, Encoder
 from rcal_dist.tensor_file import load_tensors, save_tensors
 
 
@@ -33,10 +33,11 @@ class Head(nn.Linear):
         self.gain.copy_((self.LENGTH / spread).clamp(max=self.MOST_GAIN))
 
     @torch.no_grad()
-    def average_with(self, matrix: Tensor, bias: Tensor) -> None:
-        """The logits become the mean of their own and `features @ matrix.T + bias`."""
-        self.weight.lerp_(matrix / self.gain, 0.5)
-        self.bias.lerp_(bias + matrix @ self.centre, 0.5)
+    def blend(self, matrix: Tensor, bias: Tensor, share: float) -> None:
+        """This share of the logits becomes `features @ matrix.T + bias`."""
+        matrix, bias = matrix.to(self.weight.device), bias.to(self.weight.device)
+        self.weight.lerp_(matrix / self.gain, share)
+        self.bias.lerp_(bias + matrix @ self.centre, share)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward((input - self.centre) * self.gain)
@@ -69,7 +70,7 @@ class Classifier(nn.Module):
             path,
             self.state_dict(),
             backbone=self.encoder.name,
-            timm=self.encoder.timm,
+            **self.encoder.description,
             image_size=self.encoder.image_size,
             crop_fraction=self.crop_fraction,
             classes=self.classes,
@@ -81,7 +82,8 @@ class Classifier(nn.Module):
         if "classes" not in about:
             raise UserError(f"{path} holds no classifier. Give a run's folder, or its model/{MODEL_FILE}.")
         with torch.random.fork_rng([]):
-            encoder = Encoder(about["backbone"], about["image_size"], timm=about.get("timm"))
+            description = {library: about[library] for library in LIBRARIES if about.get(library)}
+            encoder = Encoder(about["backbone"], about["image_size"], description=description)
             model = cls(encoder, about["classes"], about["crop_fraction"])
         if "outlier.weight" in weights:
             model.outlier = OutlierHead(weights["outlier.weight"], weights["outlier.bias"])

@@ -1,19 +1,33 @@
 """A dry run: the steps, memory, disk and traffic that a config needs, counted from its model and dataset."""
 
 import dataclasses
+import tempfile
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from rcal_dist.config import Config
+from rcal_dist.data.run_datasets import wanted_datasets
 from rcal_dist.distributed.world import alone
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.pipeline.plan import STAGES, plan, stages_in_use
+from rcal_dist.pipeline.prepare import make_datasets, with_image_size
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Sizes
 
 
 def describe_costs(config: Config, ranks: int) -> str:
+    config = with_image_size(config)
+    if all(wanted.ready for wanted in wanted_datasets(config)):
+        return _describe(config, ranks)
+    with tempfile.TemporaryDirectory() as out:  # A dry run leaves nothing behind.
+        config = config.model_copy(update={"out": Path(out)})
+        make_datasets(config)
+        return _describe(config, ranks)
+
+
+def _describe(config: Config, ranks: int) -> str:
     job = Job(config, dataclasses.replace(alone(), size=ranks))
     plan(job)
     encoder = Encoder(config.model.name, config.data.image_size)

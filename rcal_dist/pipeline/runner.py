@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 from rcal_dist import atomic, layout
 from rcal_dist.config import Config
-from rcal_dist.config.load import stored_settings
-from rcal_dist.config.schema import flatten
 from rcal_dist.console import say
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import join
@@ -18,12 +16,13 @@ from rcal_dist.errors import Stopped, UserError, some_of
 from rcal_dist.ownership import LEDGER_FILE
 from rcal_dist.pipeline import folders
 from rcal_dist.pipeline.plan import STAGES, stages_in_use
+from rcal_dist.pipeline.prepare import make_datasets, with_image_size
 from rcal_dist.pipeline.record import Record
+from rcal_dist.pipeline.recording import Training, log_model, recorded
 from rcal_dist.pipeline.survey import Survey
 from rcal_dist.report import write_report
-from rcal_dist.run_folder import RunFolder
+from rcal_dist.run_folder import RunFolder, busy
 from rcal_dist.stages.job import Job
-from rcal_dist.tracking.background import tracked
 
 
 class _Pending(NamedTuple):
@@ -32,8 +31,8 @@ class _Pending(NamedTuple):
 
 
 def run(config: Config, last: str | None = None) -> dict[str, Any]:
-    """Bring the run up to date, as far as the stage `last`. Returns the test metrics, if it has got any."""
-    if last == "evaluate" and not config.data.test:
+    """Bring the run up to date, as far as the stage `last`. Returns the scores, if it has got any."""
+    if last == "evaluate" and not (config.data.test or config.estimate.enabled):
         raise UserError("There is nothing to evaluate on. Add data.test=DATASET.")
     names = stages_in_use(config, last)
     if last and last not in names:
@@ -42,26 +41,35 @@ def run(config: Config, last: str | None = None) -> dict[str, Any]:
     names = names[: names.index(last) + 1] if last else names
     stopped = None
     with join(config.runtime) as world:
+        config = with_image_size(config)
+        world.on_main(lambda: make_datasets(config, keep_training_set=last == "evaluate"))
         job = Job(config, world)
-        world.on_main(lambda: _check(job, names, last))
+        training = world.on_main(lambda: _check(job, names, last))
         try:
-            with _claimed(job), _recorded(job):
+            with _claimed(job), recorded(job, training):
                 for name, state in world.on_main(lambda: _make_room(job, names, last)).items():
                     say(state) if isinstance(state, str) else _run_stage(job, name, state)
+                    for artifact in STAGES[name].artifacts:
+                        job.metrics.artifact(f"{name}/{artifact}")
                 if last in (None, "evaluate"):
-                    world.on_main(lambda: job.metrics.event(artifact=write_report(config).name))
+                    world.on_main(lambda: job.metrics.artifact(write_report(config).name))
+                if config.tracking.enabled and config.tracking.log_model and "finetune" in names:
+                    world.on_main(lambda: log_model(job))
         except Stopped as request:  # All ranks raise it together, so they can leave in order.
             stopped = request
     if stopped:
         raise stopped
-    return layout.read_json(job.folder("evaluate") / layout.SCORES_FILE) if job.test else {}
+    return layout.read_json(job.folder("evaluate") / layout.SCORES_FILE)
 
 
-def _check(job: Job, names: list[str], last: str | None) -> None:
+def _check(job: Job, names: list[str], last: str | None) -> Training:
     """Before anything moves, and only for the stages that will run."""
-    finished = _checked_survey(job, last).finished
-    for name in [name for name in names if name not in finished]:
+    survey = _checked_survey(job, last)
+    for name in [name for name in names if name not in survey.finished]:
         STAGES[name].check(job)
+    earlier = survey.finished.get("finetune") or survey.begun.get("finetune")
+    record = (earlier and survey.record("finetune", earlier)) or survey.wanted["finetune"]
+    return Training(record.fingerprint, resumes=bool(earlier or survey.begun))
 
 
 def _checked_survey(job: Job, last: str | None) -> Survey:
@@ -94,8 +102,6 @@ def _run_stage(job: Job, name: str, pending: _Pending) -> None:
     job.metrics.log(name, 0, {"seconds": round(time.monotonic() - started, 2)})
     world.on_main(partial(folders.publish, out, stage, folder))
     world.on_main(RunFolder(out).show_model)
-    for artifact in stage.artifacts:
-        job.metrics.event(artifact=f"{name}/{artifact}")
 
 
 @contextmanager
@@ -103,35 +109,7 @@ def _claimed(job: Job) -> Iterator[None]:
     out, world = job.config.out, job.world
     with ExitStack() as stack:
         if not world.on_main(lambda: stack.enter_context(atomic.locked(out / layout.LOCK_FILE, wait=False))):
-            raise UserError(f"Another job is running in {out}. Wait for it, or choose another `out`.")
+            raise busy(out)
         if blind := world.ranks_without(out):
             raise UserError(f"Ranks {some_of(blind)} cannot see {out}. Put `out` on a shared file system.")
         yield
-
-
-@contextmanager
-def _recorded(job: Job) -> Iterator[None]:
-    """Write down the settings, and how the job ended."""
-    config, world, metrics = job.config, job.world, job.metrics
-    if not world.is_main:
-        yield
-        return
-    RunFolder(config.out).begin(config)
-    metrics.open()
-    facts = {"dataset_fingerprint": job.train.fingerprint, "ranks": world.size, "device": world.device.type}
-    attempt = 1 + len(layout.past_settings(config.out))
-    metrics.event(status="RUNNING")
-    metrics.event(settings=flatten(stored_settings(config)) | facts, attempt=attempt)
-    metrics.event(artifact=layout.CONFIG_FILE)
-    with tracked(config):
-        status = "FAILED"
-        try:
-            yield
-            status = "FINISHED"
-        except (Stopped, KeyboardInterrupt) as request:
-            status = "KILLED"
-            if isinstance(request, Stopped):
-                preemption.acknowledge()
-            raise
-        finally:
-            metrics.event(status=status)

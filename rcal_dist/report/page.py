@@ -5,6 +5,7 @@ from pathlib import Path
 import jinja2
 
 from rcal_dist.config import Config
+from rcal_dist.config.load import stored_settings
 from rcal_dist.config.schema import flatten
 from rcal_dist.layout import REPORT_FILE
 from rcal_dist.report.balance import balance
@@ -27,8 +28,7 @@ def write_report(config: Config) -> Path:
         lstrip_blocks=True,
     )
     templates.filters |= {"count": lambda value: f"{round(value):,}", "text": _shortened}
-    # The tracking URI may hold a password.
-    settings = flatten(config.model_dump(mode="json", exclude={"tracking": {"uri"}}))
+    settings = flatten(stored_settings(config))
     page = templates.get_template("page.html").render(
         config=config,
         train=run.train,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rcal_dist.data.run_datasets import wanted_datasets
 from rcal_dist.layout import SCORES_FILE
 from rcal_dist.report import charts
 from rcal_dist.report.run_files import RunFiles
@@ -12,7 +13,7 @@ WEAKEST = 5
 
 
 def quality(run: RunFiles) -> dict[str, Any] | None:
-    if not (scores := run.json("evaluate", SCORES_FILE)) or not run.config.data.test:
+    if "top1" not in (scores := run.json("evaluate", SCORES_FILE)):
         return None
     classes = run.train.classes
     per_class = [{"name": name, **scores["per_class"][name]} for name in classes]
@@ -20,7 +21,7 @@ def quality(run: RunFiles) -> dict[str, Any] | None:
     tested = sorted((row for row in ordered if row["test_samples"]), key=lambda row: row["top1"])
     return {
         "scores": scores,
-        "test_sets": [(run.config.data.test.name, scores), *scores.get("extra_tests", {}).items()],
+        "test_sets": [(wanted_datasets(run.config)[1].name, scores), *scores.get("extra_tests", {}).items()],
         "weakest": tested[: min(WEAKEST, len(tested) // 3)],
         "classes": [per_class[label] for label in run.listed],
         "chart": charts.head_to_tail(

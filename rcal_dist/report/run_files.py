@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rcal_dist import layout
 from rcal_dist.config import Config
-from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.run_datasets import training_set
 from rcal_dist.errors import UserError
 from rcal_dist.findings_file import load_findings
 
@@ -19,7 +19,7 @@ class RunFiles:
     """A stage that has not finished gives nothing."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self.train = config, Dataset(config.data.train)
+        self.config, self.train = config, training_set(config)
         for stage in "lof", "finetune":
             record = self.json(stage, layout.RECORD_FILE)
             if record and record["inputs"]["labels"] not in (

@@ -39,11 +39,10 @@ def export(run: Path, out: Path | None, formats: Collection[Format]) -> Iterator
     source = model_file(run)
     model, out = Model.load(source), out or (run if run.is_dir() else run.parent) / "export"
     about = _about(model) | {"digest": file_digest(source)}
-    if not model.encoder.timm and "timm" in formats:
+    of_timm = "timm" in model.encoder.description
+    if not of_timm and "timm" in formats:
         raise UserError(f"timm has no {model.encoder.name}. Export another format, or train a timm backbone.")
-    chosen = [
-        name for name in PLACES if name in (formats or PLACES) and (name != "timm" or model.encoder.timm)
-    ]
+    chosen = [name for name in PLACES if name in (formats or PLACES) and (name != "timm" or of_timm)]
     folder, earlier = _open(out)
     replaced = {ABOUT_FILE, *(PLACES[name] for name in (chosen if earlier == about["digest"] else PLACES))}
     outdated = [name for name in folder.digests() if name.partition("/")[0] in replaced]
@@ -100,11 +99,12 @@ def _for_timm(model: Model, folder: Path) -> None:
     """The backbone alone: the head reads unit-length features, which timm's heads do not make."""
     backbone: Any = model.encoder.backbone
     about, size, original = _about(model), model.encoder.image_size, backbone.pretrained_cfg
+    arguments = model.encoder.description["timm"]
     preprocessing = {name: about[name] for name in ("mean", "std", "interpolation")}
     config = {
         "architecture": original["architecture"],
         "num_classes": 0,
-        "model_args": {k: v for k, v in model.encoder.timm.items() if k not in ("model_name", "num_classes")},
+        "model_args": {k: v for k, v in arguments.items() if k not in ("model_name", "num_classes")},
         "pretrained_cfg": {
             **{name: original[name] for name in ("first_conv", "classifier") if name in original},
             **preprocessing,

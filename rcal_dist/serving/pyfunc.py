@@ -1,5 +1,7 @@
 """The model in MLflow's `python_function` flavour: safetensors and this package's code, no pickle."""
 
+import base64
+import binascii
 import os
 import warnings
 from importlib.metadata import version
@@ -31,7 +33,10 @@ def save(model_file: Path, model: Model, folder: Path) -> None:
         code_paths=[str(Path(__file__).parent.parent)],
         signature=ModelSignature(Schema([ColSpec("binary", "image")]), Schema(outputs)),
         # Without a local part such as +cu128, which no index could supply.
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in NEEDED],
+        pip_requirements=[
+            f"{name}=={version(name).partition('+')[0]}"
+            for name in sorted({*NEEDED, *model.encoder.description})
+        ],
     )
 
 
@@ -41,10 +46,25 @@ class _Served:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Only bytes: a served model must not open the paths that a caller names."""
-        images = [
-            bytes(image) if isinstance(image, bytes | bytearray) else b"" for image in model_input["image"]
-        ]
-        return self.model.predict(images, TOP_K)
+        rows = self.model.predict(list(map(_encoded_image, model_input["image"])), TOP_K)
+        return (
+            rows.astype(object).where(rows.notna(), None) if rows.isna().any(axis=None) else rows
+        )  # JSON has no NaN.
+
+
+def _encoded_image(cell: object) -> bytes:
+    """MLflow's server decodes base64 only for some forms of request."""
+    data = (
+        cell.encode()
+        if isinstance(cell, str)
+        else bytes(cell)
+        if isinstance(cell, bytes | bytearray)
+        else b""
+    )
+    try:
+        return base64.b64decode(b"".join(data.split()), validate=True)
+    except binascii.Error:
+        return data
 
 
 def _load_pyfunc(path: str) -> _Served:

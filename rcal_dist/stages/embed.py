@@ -1,14 +1,21 @@
 """Step 2: store z⁰ = f(x) for every training image. Row i of the file belongs to id i."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import DTypeLike, NDArray
 
+from rcal_dist import atomic
+from rcal_dist.console import say, warn
+from rcal_dist.data.dataset import fingerprint
 from rcal_dist.data.loading.prefetch import in_batches
+from rcal_dist.data.loading.reader import Reader
 from rcal_dist.data.rows import create_rows, open_rows, write_rows
 from rcal_dist.distributed.work_queue import WorkQueue
+from rcal_dist.embedding_cache import EmbeddingCache, copy_rows
 from rcal_dist.errors import UserError
 from rcal_dist.layout import EMBEDDINGS_FILE, SCRATCH
 from rcal_dist.models.encoder import Encoder
@@ -21,24 +28,102 @@ PIECES, SMALLEST_PIECE, LARGEST_PIECE = 64, 32, 4096
 
 
 def run(job: Job, folder: Path) -> None:
-    embed(job, pretrained_encoder(job), folder)
+    embed(job, pretrained_encoder(job), job.reader, folder, frozen=True)
 
 
-def embed(job: Job, encoder: Encoder, folder: Path, dtype: DTypeLike = np.float16) -> NDArray[np.floating]:
-    path, count = folder / EMBEDDINGS_FILE, len(job.train)
-    encoder.eval()
-    job.world.on_main(lambda: create_rows(path, count, encoder.dim, dtype))
+def embed(
+    job: Job,
+    encoder: Encoder,
+    reader: Reader,
+    folder: Path,
+    dtype: DTypeLike = np.float16,
+    frozen: bool = False,
+    title: str = "embed",
+) -> NDArray[np.floating]:
+    """A row for each of the reader's images. A `frozen` encoder embeds only those that no run has before."""
+    config, world, hashes = job.config, job.world, reader.dataset.column("hash")
+    path, scratch = folder / EMBEDDINGS_FILE, folder / SCRATCH
+    world.on_main(lambda: create_rows(path, len(hashes), encoder.dim, dtype))
+    own_pretraining = (
+        config.uses("contrastive") and not config.pretrain.reuse
+    )  # No other run has its weights.
+    if not frozen or own_pretraining or not config.data.cache_embeddings:
+        _compute(job, encoder, reader, np.arange(len(hashes)), path, title)
+        return open_rows(path)
+
+    about = _about(job, encoder, dtype)
+    cache = EmbeddingCache(fingerprint(about))
+    missing = world.on_main(lambda: _take_cached(cache, hashes, path, scratch / "missing.npy"))
+    if known := len(hashes) - len(missing):
+        say(f"{title}: {known:,} images from the cache, {len(missing):,} to embed")
+    if len(missing):
+        new = scratch / "new.npy" if known else path
+        world.on_main(lambda: create_rows(new, len(missing), encoder.dim, dtype))
+        _compute(job, encoder, reader, missing, new, title)
+        if known:
+            world.on_main(lambda: _insert(open_rows(new), path, missing))
+        world.on_main(lambda: _keep(cache, open_rows(new), hashes[missing], about))
+    return open_rows(path)
+
+
+def _compute(
+    job: Job, encoder: Encoder, reader: Reader, ids: NDArray[np.intp], path: Path, title: str
+) -> None:
     # Pieces and batches do not depend on the number of ranks, so neither does the result.
-    pieces = in_batches(range(count), min(max(count // PIECES, SMALLEST_PIECE), LARGEST_PIECE))
-    queue = WorkQueue("embed", [len(ids) for ids in pieces], folder / SCRATCH, job.world)
-    batches = {piece: batches_of(job, pieces[piece]) for piece in queue.items}
-    with outputs(job, encoder, job.reader, [ids for piece in queue.items for ids in batches[piece]]) as found:
+    pieces = in_batches(range(len(ids)), min(max(len(ids) // PIECES, SMALLEST_PIECE), LARGEST_PIECE))
+    markers = path.parent if path.parent.name == SCRATCH else path.parent / SCRATCH
+    queue = WorkQueue(title, [len(rows) for rows in pieces], markers, job.world)
+    batches = {piece: batches_of(job, ids[pieces[piece]].tolist()) for piece in queue.items}
+    with outputs(job, encoder.eval(), reader, [b for piece in queue.items for b in batches[piece]]) as found:
         for piece in queue:
             features = torch.cat([next(found) for _ in batches[piece]])
             if not features.isfinite().all():
-                raise UserError(f"The backbone gives NaN among the ids {pieces[piece]}. Check its weights.")
+                raise UserError(
+                    f"The backbone gives NaN near the id {ids[pieces[piece][0]]}. Check its weights."
+                )
             write_rows(path, pieces[piece][0], features)
-    return open_rows(path)
+
+
+def _about(job: Job, encoder: Encoder, dtype: DTypeLike) -> dict[str, Any]:
+    """The weights are hashed, because those under a name on the hub can change."""
+    weights = xxhash.xxh3_64()
+    for tensor in encoder.state_dict().values():
+        weights.update(tensor.cpu().numpy().tobytes())
+    return {
+        "backbone": encoder.name,
+        "image_size": encoder.image_size,
+        "crop_fraction": job.config.data.crop_fraction,
+        "arithmetic": "bf16" if encoder.bf16 else "fp32",
+        "stored_as": np.dtype(dtype).name,
+        "weights": weights.hexdigest(),
+        "version": STAGE.version,
+    }
+
+
+def _take_cached(
+    cache: EmbeddingCache, hashes: NDArray[np.uint64], path: Path, note: Path
+) -> NDArray[np.intp]:
+    """Returns the ids that are left. A resumed job goes by the `note` of them, whatever the cache now has."""
+    if not note.exists():
+        begun = any(note.parent.glob("[0-9]*"))  # Without the cache, on pieces of all the ids.
+        rows = np.load(path, "r+")
+        missing = np.arange(len(hashes)) if begun else cache.fill(rows, hashes)
+        rows.flush()
+        atomic.write_array(note, missing)
+    return np.load(note)
+
+
+def _insert(new: NDArray[np.floating], path: Path, ids: NDArray[np.intp]) -> None:
+    rows = np.load(path, "r+")
+    copy_rows(new, np.arange(len(ids)), rows, ids)
+    rows.flush()
+
+
+def _keep(cache: EmbeddingCache, rows: NDArray[np.floating], hashes: NDArray[np.uint64], about: Any) -> None:
+    try:
+        cache.add(rows, hashes, about)
+    except OSError as error:
+        warn(f"The embeddings are not kept for other runs: {error}. Set RCAL_CACHE_DIR to another place.")
 
 
 def stored_embeddings(job: Job) -> NDArray[np.floating]:

@@ -1,4 +1,4 @@
-"""Score the saved model on the test sets, each image once."""
+"""Score the saved model on the test sets, each image once. Without one, estimate its score."""
 
 import re
 from pathlib import Path
@@ -7,57 +7,90 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rcal_dist import atomic
-from rcal_dist.console import Progress, warn
+from rcal_dist.config import Config
+from rcal_dist.console import warn
 from rcal_dist.data.classes import match_names
 from rcal_dist.data.dataset import UNKNOWN, Dataset
 from rcal_dist.data.ingest.inspect import count_shared
 from rcal_dist.data.loading.reader import open_reader
+from rcal_dist.data.rows import take_rows
 from rcal_dist.errors import UserError, some_of
-from rcal_dist.layout import MODEL_FILE, SCORES_FILE
+from rcal_dist.layout import MODEL_FILE, PREDICTIONS_FILE, SCORES_FILE, SCRATCH
 from rcal_dist.method import metrics
-from rcal_dist.models.classifier import Classifier
-from rcal_dist.stages.inference import batches_of, outputs
+from rcal_dist.method.estimate.interval import balanced_accuracy
+from rcal_dist.models.classifier import Classifier, Head
+from rcal_dist.predictions_file import Predictions
+from rcal_dist.stages import estimate, finetune
+from rcal_dist.stages.embed import embed
+from rcal_dist.stages.held_out import most_images
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Cost, Inputs, Stage
 
-WORDS = "caveats", "per_class"
+BLOCK_ROWS = 1024
 
 
 def run(job: Job, folder: Path) -> None:
-    assert job.test
     # In fp32 whatever the run's precision, so that the score is that of the exported model.
     model = Classifier.load(job.folder("finetune") / MODEL_FILE).to(job.world.device)
+    if not job.test:
+        estimate.run(job, model, folder)
+        return
+    frozen, scratch = job.config.finetune.head_only, folder / SCRATCH
+    features = [
+        embed(
+            job,
+            model.encoder,
+            open_reader(test, job.config.data),
+            scratch / str(number),
+            np.float32,
+            frozen,
+            "evaluate",
+        )
+        for number, test in enumerate(job.tests)
+    ]
 
-    def scored(title: str, test: Dataset) -> dict[str, Any]:
-        result = evaluate(job, model, test)
-        job.metrics.log(title, 0, {name: value for name, value in result.items() if name not in WORDS})
-        return result
+    def write() -> None:
+        (result, predictions), *extra = (
+            evaluate(job, model.head.cpu(), test, rows)
+            for test, rows in zip(job.tests, features, strict=True)
+        )
+        _log(job, "evaluate", result)
+        for name, (scores, _) in zip(job.extra_tests, extra, strict=True):
+            result.setdefault("extra_tests", {})[name] = scores
+            _log(job, "evaluate/" + re.sub(r"[^\w-]", "_", name), scores)  # MLflow refuses most punctuation.
+        predictions.save(folder / PREDICTIONS_FILE)
+        atomic.write_json(folder / SCORES_FILE, result)
 
-    result = scored("evaluate", job.test)
-    if job.extra_tests:
-        result["extra_tests"] = {
-            # MLflow refuses most punctuation in a metric's name.
-            name: scored("evaluate/" + re.sub(r"[^\w-]", "_", name), test)
-            for name, test in job.extra_tests.items()
-        }
-    job.world.on_main(lambda: atomic.write_json(folder / SCORES_FILE, result))
+    job.world.on_main(write)
 
 
-def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
-    world, classes, train_counts = job.world, job.train.classes, job.train.class_counts
+def _log(job: Job, title: str, scores: dict[str, Any]) -> None:
+    job.metrics.log(
+        title, 0, {name: value for name, value in scores.items() if isinstance(value, int | float)}
+    )
+
+
+def evaluate(
+    job: Job, head: Head, test: Dataset, features: NDArray[np.floating]
+) -> tuple[dict[str, Any], Predictions]:
+    classes, train_counts, ids = job.train.classes, job.train.class_counts, test.labelled
     labels = torch.from_numpy(labels_by_name(test, classes))
-    batches = batches_of(job, test.labelled.tolist())[world.rank :: world.size]
-    tallies = torch.zeros(3, len(classes), dtype=torch.int64, device=world.device)
-    with (
-        outputs(job, model, open_reader(test, job.config.data), batches) as found,
-        Progress("evaluate", sum(map(len, batches)), "img", per_count=world.size) as progress,
-    ):
-        for ids, logits in zip(batches, found, strict=True):
-            tallies += metrics.tally(logits, world.upload(labels[list(ids)]))
-            progress.advance(len(ids))
-    totals = world.all_reduce_sum(tallies).numpy()
+
+    def logits(rows: NDArray[np.intp]) -> Tensor:
+        return head(take_rows(features, rows)).detach()
+
+    totals, predicted = np.zeros((3, len(classes)), np.int64), []
+    for rows in np.array_split(ids, len(ids) // BLOCK_ROWS + 1):
+        totals += metrics.tally(block := logits(rows), labels[rows]).numpy()
+        predicted.append(block.argmax(1).numpy())
+    some = np.sort(np.random.default_rng(0).permutation(ids)[: most_images(job)])
+    noise, noise_caveats = estimate.test_noise(job, logits(some), labels[some])
+    predictions = Predictions(
+        classes, test.column("hash")[ids], np.concatenate(predicted), labels[ids, None].numpy(), totals[0]
+    )
     groups = {label: name for name, members in metrics.size_groups(train_counts).items() for label in members}
     per_class = {
         classes[label]: {
@@ -68,11 +101,15 @@ def evaluate(job: Job, model: Classifier, test: Dataset) -> dict[str, Any]:
         }
         for label, (tested, hits, _) in enumerate(totals.T.tolist())
     }
+    _, low, high = balanced_accuracy(*predictions.scored).percent()
     return metrics.scores(totals, train_counts) | {
         "num_samples": int(totals[0].sum()),
-        "caveats": _caveats(job.train, test),
+        "low": low,
+        "high": high,
+        "label_noise": noise,
+        "caveats": _caveats(job.train, test) + noise_caveats,
         "per_class": per_class,
-    }
+    }, predictions
 
 
 def _caveats(train: Dataset, test: Dataset) -> list[str]:
@@ -111,11 +148,17 @@ def _inputs(job: Job) -> Inputs:
         raise UserError("data.extra_tests come beside a first test set. Give one of them as data.test.")
     if len(extra) < len(job.config.data.extra_tests):
         raise UserError("data.extra_tests are reported under their folders' names, which must differ.")
-    return {"test": job.test and job.test.labels_digest, "extra_tests": extra}
+    own = {} if job.test else job.config.select("estimate.verified_at_random")
+    return {"test": job.test and job.test.labels_digest, "extra_tests": extra} | own
+
+
+def _reads(config: Config) -> list[str]:
+    """The estimate trains as fine-tuning does, and leaves out the audit's junk."""
+    return [*([] if config.data.test else finetune.STAGE.reads(config)), "finetune"]
 
 
 def _check(job: Job) -> None:
-    for test in filter(None, [job.test, *job.extra_tests.values()]):
+    for test in job.tests:
         labels_by_name(test, job.train.classes)
         open_reader(test, job.config.data).check()
         for caveat in _caveats(job.train, test):
@@ -124,11 +167,11 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="evaluate",
-    version=1,
-    wanted=lambda config: config.data.test or config.data.extra_tests,
-    reads=lambda config: ["finetune"],
+    version=2,
+    wanted=lambda config: config.data.test or config.data.extra_tests or config.estimate.enabled,
+    reads=_reads,
     inputs=_inputs,
-    writes=(SCORES_FILE,),
+    writes=(SCORES_FILE, PREDICTIONS_FILE),
     artifacts=(SCORES_FILE,),
     check=_check,
     cost=lambda config, sizes: Cost(memory=sizes.backbone + 4 * len(sizes.class_counts) * sizes.dim, disk=0),

@@ -13,15 +13,18 @@ from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
 from rcal_dist.data.transforms.views import check_resident
-from rcal_dist.layout import LOG_FILE, MODEL_FILE, SCRATCH
-from rcal_dist.method.audit.class_means import Labelled, class_means
+from rcal_dist.layout import HELD_OUT_FILE, LOG_FILE, MODEL_FILE, SCRATCH
+from rcal_dist.method.audit.class_means import ClassMeans, Labelled, class_means
 from rcal_dist.method.audit.outlier_detector import outlier_detector
 from rcal_dist.method.prototypes import prototype_classifier
+from rcal_dist.models.adapters import adapted
 from rcal_dist.models.classifier import Classifier, OutlierHead
+from rcal_dist.models.encoder import Encoder
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
 from rcal_dist.stages.calibrate import stored_features
 from rcal_dist.stages.embed import embed, stored_embeddings
+from rcal_dist.stages.held_out import NO_IDS, Ids, hold_out
 from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage, those
@@ -30,62 +33,85 @@ from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, check_user_conf
 from rcal_dist.training.engine import Engine
 from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
-from rcal_dist.training.optimizer import ParamGroup, filter_length, make_optimizer, schedule
+from rcal_dist.training.optimizer import ParamGroup, filter_length, has_batch_norm, make_optimizer, schedule
 
 USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
+ADAPTER_LR, TRANSFORMER_LR = {"sgd": 0.01, "adam": 3e-4}, {"sgd": 1e-3, "adam": 1e-5}
 STABLE_SGD_BATCH = 64
 PSEUDO_LABEL_THRESHOLD = 0.9
 RULED_OUT = -1e4
 
 
 def run(job: Job, folder: Path) -> None:
-    config, world, frozen = job.config, job.world, job.config.finetune.freeze_backbone
-    model = Classifier(pretrained_encoder(job), job.train.classes, config.data.crop_fraction).to(world.device)
+    held_out = job.world.on_main(lambda: hold_out(job, folder))
+    model = fit(job, pretrained_encoder(job), folder, held_out)
+    job.world.on_main(lambda: model.save(folder / MODEL_FILE))
+
+
+def fit(
+    job: Job, encoder: Encoder, folder: Path, held_out: Ids = NO_IDS, title: str = "finetune"
+) -> Classifier:
+    """Train on all labelled images but `held_out`."""
+    config, frozen = job.config, job.config.finetune.head_only
+    model = Classifier(encoder, job.train.classes, config.data.crop_fraction).to(job.world.device)
     if frozen:
         model.head.standardise(take_rows(stored_embeddings(job), sample_ids(job)))
     elif not config.starts_from_scratch:
-        model.head.standardise(sample_features(job, model.encoder))
-    train(training(job, model), folder, config, job.metrics)
+        model.head.standardise(sample_features(job, encoder))
+    if config.finetune.adapter_rank and config.uses("prototypes"):
+        # A head that starts at zero would pull the features apart while it learns (Kumar et al., 2022).
+        rows = _trusted_rows(job, stored_embeddings(job), held_out)
+        model.head.blend(*prototype_classifier(rows, _class_means(job, rows)), 1)
+    with adapted(encoder, config.finetune.adapter_rank):
+        train(training(job, model, held_out, title), folder, config, job.metrics)
     # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
-    final = stored_embeddings(job) if frozen else embed(job, model.encoder, folder / SCRATCH, np.float32)
-    _add_closed_forms(job, model, final)
+    final = (
+        stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
+    )
+    _add_closed_forms(job, model, _trusted_rows(job, final, held_out))
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
-    world.on_main(lambda: model.save(folder / MODEL_FILE))
+    return model
 
 
-def training(job: Job, model: Classifier) -> Training:
-    config, settings = job.config, job.config.finetune
-    embeddings = stored_embeddings(job) if "embed" in _reads(config) else None
+def training(job: Job, model: Classifier, held_out: Ids = NO_IDS, title: str = "finetune") -> Training:
+    config, settings, ids = job.config, job.config.finetune, np.setdiff1d(job.train.labelled, held_out)
+    embeddings = stored_embeddings(job) if settings.head_only or config.uses("beta_term") else None
     sampled = stored_features(job) if config.uses("calibration") else None
-    task = Finetune(model, targets(job), settings, config.parts_used, embeddings, sampled).to(
-        job.world.device
-    )
-    if config.runtime.compile and not settings.freeze_backbone:
+    task = Finetune(model, targets(job, held_out), settings, config.parts_used, embeddings, sampled)
+    task.to(job.world.device)
+    if config.runtime.compile and not settings.head_only:
         model.encoder.compile()
-    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, job.train.labelled)
+    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, ids)
     loader = Loader(task, job.reader, sampler, config.data, job.world, settings.accumulation)
-    groups = _param_groups(config, model, len(job.train.labelled))
+    groups = _param_groups(config, model, len(ids))
 
     def make_engine() -> Engine:
         return DeepSpeedEngine(task, make_optimizer(config.finetune_optimizer, *groups), job.world, settings)
 
     steps, *milestones = (n * sampler.steps_per_epoch for n in (settings.epochs, *settings.milestones))
-    return Training("finetune", loader, make_engine, steps, schedule(steps, milestones))
+    return Training(title, loader, make_engine, steps, schedule(steps, milestones))
 
 
-def _add_closed_forms(job: Job, model: Classifier, embeddings: NDArray[np.floating]) -> None:
+def _add_closed_forms(job: Job, model: Classifier, rows: Labelled) -> None:
     """From where the features are now: training has moved them away from z⁰ and its Gaussians."""
-    (labels, trust), world = (column[:, 0] for column in targets(job)), job.world
-    rows = Labelled(embeddings, labels, trust, len(model.classes))
-    means = class_means(rows, world.own_rows(len(labels)), world.all_reduce_sum)
-    junk = stored_audit(job).outlier_probability if job.config.uses("audit") else torch.zeros(len(labels))
+    means = _class_means(job, rows)
+    junk = stored_audit(job).outlier_probability if job.config.uses("audit") else torch.zeros(len(job.train))
     model.outlier = OutlierHead(*outlier_detector(rows, means, junk))
     if job.config.uses("prototypes"):
-        model.head.average_with(*(x.to(world.device) for x in prototype_classifier(rows, means)))
+        model.head.blend(*prototype_classifier(rows, means), 0.5)
 
 
-def targets(job: Job) -> Targets:
+def _trusted_rows(job: Job, embeddings: NDArray[np.floating], held_out: Ids) -> Labelled:
+    labels, trust = (column[:, 0] for column in targets(job, held_out))
+    return Labelled(embeddings, labels, trust, len(job.train.classes))
+
+
+def _class_means(job: Job, rows: Labelled) -> ClassMeans:
+    return class_means(rows, job.world.own_rows(len(job.train)), job.world.all_reduce_sum)
+
+
+def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
     """The audit's trust in each label. What a label loses may go to a pseudo-label."""
     labels = torch.from_numpy(job.train.labels).long()
     trust, labels = (labels != UNKNOWN).float(), labels.clamp_min(0)
@@ -97,7 +123,8 @@ def targets(job: Job) -> Targets:
             pseudo = (1 - trust) * (
                 found.mislabelled & (found.alternative_probability > PSEUDO_LABEL_THRESHOLD)
             )
-    return Targets(torch.stack([labels, alternative], 1), torch.stack([trust, pseudo], 1))
+    weights = torch.stack([trust, pseudo], 1).index_fill_(0, torch.from_numpy(held_out), 0)
+    return Targets(torch.stack([labels, alternative], 1), weights)
 
 
 def _param_groups(config: Config, model: Classifier, num_images: int) -> list[ParamGroup]:
@@ -106,7 +133,7 @@ def _param_groups(config: Config, model: Classifier, num_images: int) -> list[Pa
     # On a small batch, SGD diverges at the usual rates.
     damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
     head = ParamGroup(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)
-    if settings.freeze_backbone:
+    if settings.head_only:
         return [head]
     rate = settings.backbone_lr or damping * _usual_backbone_lr(config, model.encoder)
     return [ParamGroup(model.encoder, rate, settings.weight_decay), head]
@@ -117,7 +144,7 @@ def _head_prior_precision(config: Config) -> float:
 
     It pulls towards the class prior, so it can be stronger still where the classes are balanced.
     """
-    if config.uses("audit") or not config.finetune.freeze_backbone:
+    if config.uses("audit") or not config.finetune.head_only:
         return 6.4
     return 100 if config.uses("calibration") or config.uses("balanced_loss") else 25
 
@@ -125,6 +152,10 @@ def _head_prior_precision(config: Config) -> float:
 def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
     """The more a backbone already knows, the less it should move."""
     adam = config.finetune_optimizer == "adam"
+    if config.finetune.adapter_rank:
+        return ADAPTER_LR[config.finetune_optimizer]
+    if config.has_given_weights and not has_batch_norm(encoder):
+        return TRANSFORMER_LR[config.finetune_optimizer]
     if config.has_given_weights:
         return (1e-4 if adam else 0.01) * min(filter_length(encoder), 10)
     if adam:
@@ -133,9 +164,10 @@ def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
 
 
 def _reads(config: Config) -> list[str]:
+    starts_from_prototypes = config.finetune.adapter_rank and config.uses("prototypes")
     return those(
         pretrain=config.uses("contrastive"),
-        embed=config.finetune.freeze_backbone or config.uses("beta_term"),
+        embed=config.finetune.head_only or config.uses("beta_term") or starts_from_prototypes,
         audit=config.uses("audit"),
         calibrate=config.uses("calibration"),
     )
@@ -153,7 +185,9 @@ def _inputs(job: Job) -> Inputs:
     ignored = {
         # How a step is spread over devices may change in mid-training.
         **dict.fromkeys(["finetune.accumulation", "finetune.zero_stage", "finetune.deepspeed_config"], True),
-        **dict.fromkeys(of_backbone, config.finetune.freeze_backbone),
+        **dict.fromkeys(of_backbone, config.finetune.head_only),
+        "finetune.freeze_backbone": config.finetune.adapter_rank,
+        "estimate.held_out": config.finetune.head_only,
         "finetune.beta": not config.uses("beta_term"),
         "finetune.mixup_alpha": not config.uses("mixup"),
         "finetune.sampled_weight": not config.uses("calibration"),
@@ -161,7 +195,13 @@ def _inputs(job: Job) -> Inputs:
     return {
         **encoder_inputs(job),
         **config.select(
-            "seed", "data.flip", "data.resident", "data.crop_fraction", "finetune", unless=ignored
+            "seed",
+            "data.flip",
+            "data.resident",
+            "data.crop_fraction",
+            "finetune",
+            "estimate.held_out",
+            unless=ignored,
         ),
         "labels": job.train.labels_digest,
         "parts": config.parts_used,
@@ -174,8 +214,9 @@ def _check(job: Job) -> None:
     images = len(job.train.labelled)
     check_batch_size("finetune", settings.batch_size, images, job.world.size, settings.accumulation)
     check_user_config(settings, job.world.device)
-    initial_encoder(job)
-    if not settings.freeze_backbone:
+    with adapted(initial_encoder(job), settings.adapter_rank):
+        pass
+    if not settings.head_only:
         check_resident(len(job.train), config.data)
         job.reader.check()
     elif config.starts_from_scratch:
@@ -183,9 +224,12 @@ def _check(job: Job) -> None:
 
 
 def _cost(config: Config, sizes: Sizes) -> Cost:
-    settings, moves = config.finetune, not config.finetune.freeze_backbone
-    trained = 4 * len(sizes.class_counts) * sizes.dim + moves * sizes.backbone
-    state = (3 if config.finetune_optimizer == "sgd" else 4) * trained  # Weights, gradients and moments.
+    settings, moves = config.finetune, not config.finetune.head_only
+    trained = 4 * len(sizes.class_counts) * sizes.dim + (moves and not settings.adapter_rank) * sizes.backbone
+    state = (
+        bool(settings.adapter_rank) * sizes.backbone
+        + (3 if config.finetune_optimizer == "sgd" else 4) * trained
+    )  # Weights, gradients and moments.
     return Cost(
         memory=state
         + moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation),
@@ -201,7 +245,7 @@ STAGE = Stage(
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,
-    writes=(MODEL_FILE, LOG_FILE),
+    writes=(MODEL_FILE, LOG_FILE, HELD_OUT_FILE),
     artifacts=(MODEL_FILE,),
     trains=True,
     check=_check,

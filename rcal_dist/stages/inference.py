@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from rcal_dist.data.loading.prefetch import inference_batches, prefetch
 from rcal_dist.data.loading.reader import Reader
@@ -46,11 +46,16 @@ def sample_ids(job: Job) -> NDArray[np.int64]:
 
 
 def sample_features(job: Job, encoder: Encoder) -> Tensor:
-    """Of `sample_ids`, on every rank's host. The ranks split the work."""
-    ids = sample_ids(job)
+    return gathered_outputs(job, encoder, job.reader, sample_ids(job), encoder.dim)
+
+
+def gathered_outputs(
+    job: Job, model: nn.Module, reader: Reader, ids: NDArray[np.integer], width: int
+) -> Tensor:
+    """[len(ids), width], on every rank's host. The ranks split the work."""
     mine = batches_of(job, range(len(ids)))[job.world.rank :: job.world.size]
-    features = torch.zeros(len(ids), encoder.dim)
-    with outputs(job, encoder.eval(), job.reader, [ids[rows].tolist() for rows in mine]) as found:
+    result = torch.zeros(len(ids), width)
+    with outputs(job, model.eval(), reader, [ids[rows].tolist() for rows in mine]) as found:
         for rows, output in zip(mine, found, strict=True):
-            features[list(rows)] = output.cpu()
-    return job.world.all_reduce_sum(features)
+            result[list(rows)] = output.cpu()
+    return job.world.all_reduce_sum(result)

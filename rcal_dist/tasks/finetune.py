@@ -42,7 +42,7 @@ class Finetune(Task):
     ) -> None:
         """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps."""
         super().__init__()
-        self.head, self.encoder = model.head, None if settings.freeze_backbone else model.encoder
+        self.head, self.encoder = model.head, None if settings.head_only else model.encoder
         self.views = {"images": View(settings.crop, MIN_CROP_AREA)} if self.encoder else {}
         self.embeddings, self.sampled = embeddings, sampled
         self.mixup_alpha = settings.mixup_alpha if "mixup" in parts else None

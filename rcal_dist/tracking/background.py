@@ -13,8 +13,8 @@ from rcal_dist.console import say, warn
 from rcal_dist.layout import SYNC_LOG_FILE
 from rcal_dist.redaction import redact
 
-# Only a store that answers can take this long: the sync gives up at its first failure.
-LAST_DELIVERY_SECONDS = 60
+# Only uploads can take this long, and they come last: the sync gives up at any other failure.
+LAST_DELIVERY_SECONDS = 120
 
 
 def store_uri(config: Config) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rcal_dist.layout import EVENTS_FILE, LOG_FILE
+from rcal_dist.ownership import file_digest
 
 
 class MetricsLog:
@@ -32,8 +33,16 @@ class MetricsLog:
             self._append(folder / LOG_FILE, record)
 
     def event(self, **content: Any) -> None:
-        """`settings`, an `artifact` by its path in the run's folder, or the run's `status`."""
-        self._append(self.folder / EVENTS_FILE, content)
+        """The `training` that follows, its `settings`, `datasets` or `status`, and where the metrics end."""
+        if self.writes:
+            self._append(
+                self.folder / EVENTS_FILE, content | {"metrics": (self.folder / LOG_FILE).stat().st_size}
+            )
+
+    def artifact(self, name: str, place: str | None = None) -> None:
+        """A file by its path in the run's folder. With a `place`, the file's whole folder goes there."""
+        if self.writes and (self.folder / name).exists():
+            self.event(artifact=name, digest=file_digest(self.folder / name), place=place)
 
     def _append(self, path: Path, record: Mapping[str, Any]) -> None:
         if self.writes:

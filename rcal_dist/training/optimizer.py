@@ -19,6 +19,10 @@ class ParamGroup(NamedTuple):
     weight_decay: float
 
 
+def has_batch_norm(module: nn.Module) -> bool:
+    return any(isinstance(inner, nn.BatchNorm2d) for inner in module.modules())
+
+
 def filter_length(module: nn.Module) -> float:
     """The median length of a BatchNorm network's filters, and at least 1.
 
@@ -26,7 +30,7 @@ def filter_length(module: nn.Module) -> float:
     direction less. Those of resnet18.a1_in1k have length 8, and hardly move at the usual rate.
     """
     kernels = [p for p in module.parameters() if p.ndim == 4]
-    if not kernels or not any(isinstance(inner, nn.BatchNorm2d) for inner in module.modules()):
+    if not kernels or not has_batch_norm(module):
         return 1
     return max(statistics.median(kernel.flatten(1).norm(dim=1).mean().item() for kernel in kernels), 1)
 
@@ -38,7 +42,7 @@ def make_optimizer(kind: Literal["sgd", "adam"], *modules: ParamGroup) -> torch.
         {"params": parameters, "lr": first.new_tensor(rate), "peak_lr": rate, "weight_decay": decay * decays}
         for module, rate, decay in modules
         for decays in (True, False)
-        if (parameters := [p for p in module.parameters() if (p.ndim > 1) == decays])
+        if (parameters := [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays])
     ]
     if kind == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, fused=True)

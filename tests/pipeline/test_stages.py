@@ -69,8 +69,10 @@ def test_the_python_api_returns_the_metrics(run, tiny):
     assert rcal_dist.run(dict(setting.split("=") for setting in tiny) | {"out": run}) == scores(run)
 
 
-def test_without_a_test_set_there_is_no_score(run, tiny):
-    assert "no score" in succeeds("run", *tiny, "data.test=", f"out={run}").output
+def test_without_a_test_set_or_held_out_images_there_is_no_score(run, tiny):
+    output = succeeds("run", *tiny, "data.test=", f"out={run}").output
+    assert "finetune: up to date" in output and "no score" in output and "held out no images" in output
+    assert "no score" in succeeds("run", run, "estimate.enabled=false").output
     assert not (run / "evaluate").exists()
 
 
@@ -132,6 +134,7 @@ PRESET_SOURCES = {
     "webvision50": (layouts.webvision, ["--subset=50"]),
     "clothing1m": (layouts.clothing1m, []),
     "quickstart": (layouts.clothing1m, []),
+    "best": (layouts.clothing1m, []),
 }
 
 
@@ -148,7 +151,7 @@ def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset):
         "tracking.enabled=false",
         "model.pretrained=false",
     ]
-    if preset != "quickstart":
+    if preset not in ("quickstart", "best"):
         settings += ["pretrain.epochs=1", "pretrain.batch_size=8", "calibrate.samples_per_class=8"]
     if not preset.startswith("cifar"):
         settings += [f"data.image_size={75 if preset == 'webvision50' else 40}"]

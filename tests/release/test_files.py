@@ -46,7 +46,8 @@ def test_a_finished_run_is_not_trained_again(released, settings):
     for _ in range(2):
         output = succeeds("run", *settings).output
         assert "pretrain: up to date" in output and "finetune: up to date" in output
-    assert (model_bytes(FINISHED), scores(FINISHED), logged(FINISHED, "finetune", "time")) == before
+    kept = {key: scores(FINISHED)[key] for key in before[1]}
+    assert (model_bytes(FINISHED), kept, logged(FINISHED, "finetune", "time")) == before
 
 
 def test_a_finished_run_reports_lends_its_pretraining_and_takes_corrections(released):

@@ -24,6 +24,7 @@ from rcal_dist.data.dataset import (
     fingerprint,
     is_dataset,
     is_remote,
+    named_after,
     owned,
     write_dataset,
     write_manifest,
@@ -45,6 +46,7 @@ def index(
     split: str | None = None,
     workers: int | None = None,
     max_failures: float = build.MAX_FAILURES,
+    name_by_origin: bool = False,
 ) -> Dataset:
     found = list_shards(pattern, split)
     if any(not is_remote(url) and Path(url).parent.resolve() == folder.resolve() for url in found.urls):
@@ -52,6 +54,7 @@ def index(
     label, classes = label or found.label_field, classes or found.classes
     versions = [[_lasting_name(url), *remote.version(url)] for url in found.urls]
     origin = fingerprint([versions, label, classes, *filter(None, [image])])
+    folder = named_after(folder, origin) if name_by_origin else folder
     shards = [
         f"shards/{fingerprint(_lasting_name(url))}.tar" if _is_copied(url) else url for url in found.urls
     ]

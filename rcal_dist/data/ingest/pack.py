@@ -8,7 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rcal_dist.data.dataset import PARTS, SKIPPED, UNKNOWN, Dataset, already_made, fingerprint, write_dataset
+from rcal_dist.data.dataset import (
+    PARTS,
+    SKIPPED,
+    UNKNOWN,
+    Dataset,
+    already_made,
+    fingerprint,
+    named_after,
+    write_dataset,
+)
 from rcal_dist.data.ingest import build, merge
 from rcal_dist.data.ingest.listing import Listing, Sample, printable
 from rcal_dist.data.ingest.shard_writer import ShardPlan, write_shard
@@ -28,6 +37,7 @@ def pack(
     short_side: int | None = None,
     workers: int | None = None,
     max_failures: float = build.MAX_FAILURES,
+    name_by_origin: bool = False,
 ) -> Dataset:
     listings = merge.with_distinct_keys(listings)
     datasets = [listing.dataset for listing in listings if listing.dataset]
@@ -41,6 +51,7 @@ def pack(
         )
     plans = _plan(samples, numbers, shard_size, short_side)
     origin = fingerprint([list(plans), names, *(dataset.labels_digest for dataset in datasets)])
+    folder = named_after(folder, origin) if name_by_origin else folder
 
     def write(chosen: dict[str, ShardPlan], budget: float) -> tuple[pa.Table, pa.Table]:
         known = folder / PARTS / "known.npy"

@@ -1,0 +1,84 @@
+"""A run's datasets: those that its settings name, and those that it made, in RUN/datasets."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rcal_dist import layout
+from rcal_dist.config import Config, load_config
+from rcal_dist.config.schema import Source
+from rcal_dist.data.dataset import MANIFEST, Dataset, fingerprint
+from rcal_dist.errors import UserError
+from rcal_dist.redaction import redact
+
+
+class Wanted(NamedTuple):
+    setting: str
+    sources: tuple[Source, ...]
+    options: dict[str, Any]  # Of `make_dataset`.
+
+    @property
+    def key(self) -> str:
+        """Under which the run notes the dataset that it made."""
+        return fingerprint([[redact(str(source)) for source in self.sources], self.options])
+
+    @property
+    def name(self) -> str:
+        return " + ".join(Path(redact(str(source)).partition("?")[0]).name for source in self.sources)
+
+    @property
+    def ready(self) -> Path | None:
+        """The source, if it is a dataset already."""
+        first, *others = self.sources
+        if others or isinstance(first, str) or not (first / MANIFEST).is_file():
+            return None
+        return first if (first / "index.parquet").exists() or (first / "shards").exists() else None
+
+    def open(self, run: Path) -> Dataset:
+        made = layout.read_json(run / layout.DATASETS_FILE).get("datasets", {}).get(self.key)
+        if not (self.ready or made):
+            raise UserError(
+                f"{self.setting}: {self.sources[0]} is not a dataset, and {run} has made none of it."
+            )
+        return Dataset(self.ready or run / layout.DATASETS / made)
+
+
+class Datasets(NamedTuple):
+    train: Dataset
+    test: Dataset | None
+    extra_tests: dict[str, Dataset]
+
+
+def wanted_datasets(config: Config) -> list[Wanted]:
+    """The training set comes first."""
+    data = config.data
+
+    def wanted(
+        setting: str, given: Source | tuple[Source, ...], labels: str | None, split: str | None
+    ) -> Wanted:
+        options = {"label_column": labels, "path_column": data.path_column, "split": split}
+        return Wanted(f"data.{setting}", given if isinstance(given, tuple) else (given,), options)
+
+    tests = [("test", data.test)] * bool(data.test) + [("extra_tests", each) for each in data.extra_tests]
+    return [
+        wanted("train", data.train, data.label_column, data.split),
+        *(
+            wanted(setting, given, data.test_label_column, data.test_split)
+            for setting, given in tests
+            if given
+        ),
+    ]
+
+
+def open_datasets(config: Config) -> Datasets:
+    train, *tests = wanted_datasets(config)
+    test = tests.pop(0).open(config.out) if config.data.test else None
+    return Datasets(train.open(config.out), test, {each.name: each.open(config.out) for each in tests})
+
+
+def training_set(config: Config) -> Dataset:
+    return wanted_datasets(config)[0].open(config.out)
+
+
+def dataset_at(folder: Path) -> Dataset:
+    """The dataset in a folder, or the training set of the run there."""
+    return training_set(load_config(folder.absolute())) if layout.past_settings(folder) else Dataset(folder)

@@ -1,0 +1,37 @@
+"""The difference between two models' balanced accuracies on the same images."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from rcal_dist.method.estimate.interval import Z_90, Ints, Recalls
+
+
+class Side(NamedTuple):
+    predicted: Ints  # [N]
+    draws: Ints  # [N, M]
+    noise: float
+    allowance: float
+
+
+class Difference(NamedTuple):
+    value: float
+    margin: float  # Of its 90% interval.
+    p: float  # Two-sided.
+
+
+def paired_difference(first: Side, second: Side, counts: Ints) -> Difference:
+    """Second less first. Only images on which they disagree add to the variance, as in McNemar's test.
+
+    Wrong labels hide that share of what the images could tell. Two estimates share their bias as far as they
+    allow for the same.
+    """
+    before, after = (Recalls(side.predicted, side.draws, counts) for side in (first, second))
+    draws = np.concatenate([first.draws, second.draws], 1)
+    variance = np.square(after.influence(draws) - before.influence(draws)).mean(1).sum()
+    variance = (
+        variance / (1 - max(first.noise, second.noise)) ** 2 + (first.allowance - second.allowance) ** 2
+    )
+    value, deviation = float(after.value[-1] - before.value[-1]), float(np.sqrt(variance))
+    return Difference(value, Z_90 * deviation, float(2 * stats.norm.sf(abs(value) / max(deviation, 1e-12))))

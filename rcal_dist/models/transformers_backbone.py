@@ -1,0 +1,78 @@
+"""Backbones from `transformers`, by their name on the hub or their folder. No code from there is run."""
+
+import inspect
+import json
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rcal_dist.errors import UserError, import_extra
+
+
+class Pooled(nn.Module):
+    """Images → one feature each, pooled as the model's own classifier pools."""
+
+    def __init__(self, model: Any, description: dict[str, Any]) -> None:
+        super().__init__()
+        self.model, self.pretrained_cfg = model, description["normalisation"]
+        takes = inspect.signature(model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
+        self.has_class_token = any("cls_token" in name for name, _ in model.named_parameters())
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images, **self.options)
+        if (pooled := output.get("pooler_output")) is not None:
+            return pooled.flatten(1)
+        states = output.last_hidden_state
+        if states.ndim == 4:
+            return states.mean((2, 3))
+        return states[:, 0] if self.has_class_token else states.mean(1)
+
+
+def describe(name: str, image_size: int) -> dict[str, Any]:
+    """What rebuilds the network without its hub or folder."""
+    config, processor = _library().AutoConfig.from_pretrained(name, trust_remote_code=False), _processor(name)
+    config = getattr(config, "vision_config", config)  # The image tower of CLIP and its kin.
+    settings = json.loads(config.to_json_string(use_diff=False))
+    for key in "id2label", "label2id", "_name_or_path":
+        settings.pop(key, None)
+    given = {key: processor.get(f"image_{key}") for key in ("mean", "std")}
+    normalisation = {"mean": [0.0] * 3, "std": [1.0] * 3} if processor.get("do_normalize") is False else given
+    return {"config": settings, "normalisation": {k: v for k, v in normalisation.items() if v}}
+
+
+def build(description: dict[str, Any], source: str | None = None, pretrained: bool = False) -> nn.Module:
+    library = _library()
+    config = library.AutoConfig.for_model(**description["config"])
+    if pretrained:
+        model = library.AutoModel.from_pretrained(
+            source, config=config, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+        )
+    else:
+        model = library.AutoModel.from_config(config, dtype=torch.float32)
+    if model.main_input_name != "pixel_values":
+        raise UserError(f"{source} is not a vision model.")
+    # ViT's dense pooler is BERT's: published weights lack it, so it would be random.
+    if hasattr(getattr(model, "pooler", None), "dense"):
+        model.pooler = None
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_("mask_token" not in name)  # It gets no gradient, which DDP would wait for.
+    return Pooled(model, description)
+
+
+def own_size(name: str) -> int | None:
+    processor = _processor(name)
+    size = (processor.get("do_center_crop") and processor.get("crop_size")) or processor.get("size")
+    return size.get("height") or size.get("shortest_edge") if isinstance(size, dict) else size
+
+
+def _processor(name: str) -> dict[str, Any]:
+    return _library().ImageProcessingMixin.get_image_processor_dict(name)[0]
+
+
+def _library() -> Any:
+    library = import_extra("transformers", "transformers")
+    library.logging.set_verbosity_error()  # It would list the classifier's weights as unused.
+    library.logging.disable_progress_bar()
+    return library

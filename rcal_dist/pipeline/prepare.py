@@ -1,0 +1,92 @@
+"""What comes before the stages: make datasets of the sources that are none yet, and settle the image size."""
+
+import re
+from pathlib import Path
+
+from rcal_dist import atomic, layout
+from rcal_dist.config import Config, load_config
+from rcal_dist.console import say, warn
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.ingest.any_source import make_dataset
+from rcal_dist.data.ingest.describe import describe, doubts
+from rcal_dist.data.run_datasets import Wanted, wanted_datasets
+from rcal_dist.errors import UserError
+from rcal_dist.models.encoder import own_image_size
+from rcal_dist.ownership import OwnedFolder
+from rcal_dist.run_folder import RunFolder, busy
+
+FORMAT_VERSION = 1
+
+
+def with_image_size(config: Config) -> Config:
+    if config.data.image_size:
+        return config
+    return load_config(config, [f"data.image_size={own_image_size(config.model.name)}"])
+
+
+def make_datasets(config: Config, keep_training_set: bool = False) -> None:
+    """Sources are listed again each time, so a run follows its folder or table."""
+    out, needed = config.out, [wanted for wanted in wanted_datasets(config) if not wanted.ready]
+    if not needed:
+        return
+    RunFolder(out).check(config)
+    made = layout.read_json(out / layout.DATASETS_FILE).get("datasets", {})
+    for wanted in needed:
+        _check(wanted, out, wanted.key in made)
+    with atomic.locked(out / layout.LOCK_FILE, wait=False) as held:
+        if not held:
+            raise busy(out)
+        for wanted in needed:
+            earlier = made.get(wanted.key)
+            if earlier and (gone := _missing(wanted)):
+                warn(f"{gone} is gone, so the run goes on with its copy, {out / layout.DATASETS / earlier}.")
+            elif not (earlier and keep_training_set and wanted.setting == "data.train"):
+                dataset = _make(wanted, out / layout.DATASETS)
+                if dataset.folder.name != earlier:
+                    made[wanted.key] = dataset.folder.name
+                    _announce(dataset, earlier)
+                    _note(out, made)
+
+
+def _missing(wanted: Wanted) -> Path | None:
+    local = [source for source in wanted.sources if isinstance(source, Path)]
+    return next((path for path in local if not path.exists() and not re.search(r"[*?[{]", str(path))), None)
+
+
+def _check(wanted: Wanted, out: Path, made_before: bool) -> None:
+    if (missing := _missing(wanted)) and not made_before:
+        raise UserError(f"{wanted.setting}: {missing} does not exist.")
+    for source in wanted.sources:
+        if isinstance(source, Path) and out.resolve().is_relative_to(source.resolve()):
+            raise UserError(
+                f"The run's folder {out} lies inside {wanted.setting}, and would be read as part of it. "
+                f"Choose another, such as out={source.resolve().parent / 'runs' / out.name}"
+            )
+
+
+def _make(wanted: Wanted, parent: Path) -> Dataset:
+    training = wanted.setting == "data.train"
+    try:
+        return make_dataset(wanted.sources, parent / ("train" if training else "test"), **wanted.options)
+    except UserError as error:
+        own = "data." if training else "data.test_"
+        settings = {"label": f"{own}label_column", "split": f"{own}split", "path": "data.path_column"}
+        message = re.sub(r"--(label|split|path)(-column)?\b", lambda flag: settings[flag[1]], str(error))
+        if re.search(r"(?<!\S)--[a-z]", message) and "img2dataset" not in message:
+            message += " For that option, make a dataset first with `rcal pack` or `rcal index`."
+        raise UserError(f"{wanted.setting}: {message}") from None
+
+
+def _announce(dataset: Dataset, earlier: str | None) -> None:
+    say("\n".join(describe(dataset)))
+    for doubt in doubts(dataset):
+        warn(doubt)
+    if earlier:
+        kept = dataset.folder.with_name(earlier)
+        say(f"The source has changed. Its earlier copy stays in {kept}, for datasets that were made from it.")
+
+
+def _note(out: Path, made: dict[str, str]) -> None:
+    path = out / layout.DATASETS_FILE
+    with OwnedFolder(path.parent).writing(path.name) as temporary:
+        atomic.write_json(temporary, {"format_version": FORMAT_VERSION, "datasets": made})

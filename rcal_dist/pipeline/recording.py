@@ -1,0 +1,72 @@
+"""What a job writes down about itself, in the run's folder and so for MLflow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from rcal_dist import layout
+from rcal_dist.config.load import stored_settings
+from rcal_dist.config.schema import flatten
+from rcal_dist.data.run_datasets import wanted_datasets
+from rcal_dist.distributed import preemption
+from rcal_dist.errors import Stopped
+from rcal_dist.run_folder import RunFolder
+from rcal_dist.serving.export import export
+from rcal_dist.stages.job import Job
+from rcal_dist.tracking.background import tracked
+
+
+class Training(NamedTuple):
+    """Jobs that lead to the same model are one MLflow run."""
+
+    fingerprint: str
+    resumes: bool
+
+
+@contextmanager
+def recorded(job: Job, training: Training) -> Iterator[None]:
+    """Write down the settings, and how the job ended."""
+    config, world, metrics = job.config, job.world, job.metrics
+    if not world.is_main:
+        yield
+        return
+    RunFolder(config.out).begin(config)
+    metrics.open()
+    facts = {"dataset_fingerprint": job.train.fingerprint, "ranks": world.size, "device": world.device.type}
+    attempt = 1 + len(layout.past_settings(config.out))
+    metrics.event(training=training.fingerprint, resumes=training.resumes)
+    metrics.event(status="RUNNING")
+    metrics.event(settings=flatten(stored_settings(config)) | facts, attempt=attempt)
+    metrics.event(datasets=_datasets(job))
+    metrics.artifact(layout.CONFIG_FILE)
+    with tracked(config):
+        status = "FAILED"
+        try:
+            yield
+            status = "FINISHED"
+        except (Stopped, KeyboardInterrupt) as request:
+            status = "KILLED"
+            if isinstance(request, Stopped):
+                preemption.acknowledge()
+            raise
+        finally:
+            metrics.event(status=status)
+
+
+def log_model(job: Job) -> None:
+    list(export(job.config.out, job.config.out / layout.LOGGED_MODEL, ["mlflow"]))
+    job.metrics.artifact(f"{layout.LOGGED_MODEL}/mlflow/MLmodel", place="model")
+
+
+def _datasets(job: Job) -> list[dict[str, Any]]:
+    opened = zip(wanted_datasets(job.config), [job.train, *job.tests], strict=True)
+    return [
+        {
+            "name": wanted.name,
+            "digest": dataset.labels_digest,
+            "folder": str(dataset.folder),
+            "context": "training" if wanted.setting == "data.train" else "evaluation",
+            "profile": {"images": len(dataset), "classes": len(dataset.classes)},
+        }
+        for wanted, dataset in opened
+    ]

@@ -1,0 +1,127 @@
+"""The score of a run that has no test set, and the noise in a test set's own labels."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rcal_dist import atomic
+from rcal_dist.layout import PREDICTIONS_FILE, SCORES_FILE
+from rcal_dist.method.estimate.imputation import impute, noise_is_evident
+from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, verified_sample
+from rcal_dist.method.estimate.label_model import Observed
+from rcal_dist.method.estimate.randomness import looks_random
+from rcal_dist.method.metrics import size_groups
+from rcal_dist.models.classifier import Classifier
+from rcal_dist.predictions_file import Predictions
+from rcal_dist.stages.audit import stored_audit
+from rcal_dist.stages.held_out import LEAST_HELD_OUT, Ids
+from rcal_dist.stages.job import Job
+from rcal_dist.stages.unseen import unseen_logits
+
+NOTABLE_NOISE, CLEAR_PATTERN, FEW_IMAGES = 0.03, 0.5, 3
+CAVEATS = {
+    "one class": "The training set has only one class, so the score says nothing.",
+    "chance": "The predictions agree with the labels no better than chance, so no noise is corrected for.",
+    "pattern": "The wrong labels go to particular classes, as people's mistakes do. The estimate is then "
+    "often too low. Checking a random sample settles it.",
+    "not random": "The verified images do not look like a random sample, so they count only for themselves. "
+    "If they are one, set estimate.verified_at_random=true.",
+    "scarce": "Classes with hardly any image to score ({scarce:,}) take the recall of others of their size.",
+}
+
+
+def run(job: Job, model: Classifier, folder: Path) -> None:
+    ids, logits, source = unseen_logits(job, model, folder)
+
+    def write() -> None:
+        if len(ids) < LEAST_HELD_OUT:
+            why = (
+                "There are too few images" if job.config.finetune.head_only else "Training held out no images"
+            )
+            atomic.write_json(folder / SCORES_FILE, {"caveats": [f"{why} to estimate a score from."]})
+            return
+        predictions, caveats = predict(job, ids, logits)
+        result = summarise(job, predictions, source)
+        job.metrics.log("estimate", 0, {name: result[name] for name in ("balanced_top1", "low", "high")})
+        predictions.save(folder / PREDICTIONS_FILE)
+        atomic.write_json(folder / SCORES_FILE, {"estimate": result, "caveats": caveats})
+
+    job.world.on_main(write)
+
+
+def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]:
+    """Also gives the reasons why the estimate may mislead."""
+    train, config = job.train, job.config
+    labels, verified = torch.from_numpy(train.labels[ids]).long(), train.column("verified")[ids]
+    junk = stored_audit(job).outlier_probability[ids] if config.uses("audit") else torch.zeros(len(ids))
+    stated = config.estimate.verified_at_random
+    at_random = bool(verified.any()) and (looks_random(logits, verified) if stated is None else stated)
+    rows = Observed(_balanced(job, logits), labels, torch.from_numpy(verified), 1 - junk)
+    found = impute(rows, logits.argmax(1), config.seed)
+    predictions = Predictions(
+        classes=train.classes,
+        hashes=train.column("hash")[ids],
+        predicted=logits.argmax(1).numpy(),
+        draws=found.draws.int().numpy(),
+        counts=train.class_counts,
+        allowance=found.allowance.numpy(),
+        noise=found.noise,
+        verified=np.where(verified, labels, UNCHECKED),
+        blind_draws=found.blind_draws.int().numpy() if at_random else None,
+    )
+    scored = np.bincount(labels, minlength=len(train.classes))[train.class_counts > 0]
+    applying = {
+        "one class": len(scored) == 1,
+        "chance": not found.informative,
+        "pattern": found.patterned > CLEAR_PATTERN and not at_random,
+        "not random": verified.any() and not at_random and stated is None,
+        "scarce": (scarce := np.count_nonzero(scored < FEW_IMAGES)),
+    }
+    return predictions, [CAVEATS[name].format(scarce=scarce) for name, applies in applying.items() if applies]
+
+
+def summarise(job: Job, predictions: Predictions, source: str) -> dict[str, Any]:
+    samples = verified_sample(predictions.verified, predictions.blind_draws)
+    scores = balanced_accuracy(*predictions.scored, predictions.verified, samples)
+    counts, checked = job.train.class_counts, sum(int(sample.chosen.sum()) for sample in samples)
+    groups = {label: name for name, members in size_groups(counts).items() for label in members}
+    method = f"{source}, corrected for wrong labels"
+    return {
+        **dict(zip(("balanced_top1", "low", "high"), scores.percent(), strict=True)),
+        "method": method + f" and by {checked:,} verified images, taken as drawn at random" * bool(checked),
+        "num_samples": len(predictions.hashes),
+        "label_noise": predictions.noise,
+        "per_class": {
+            name: {"group": groups[label], "train_samples": int(counts[label])}
+            | dict(zip(("top1", "low", "high"), scores.percent(label), strict=True))
+            for label, name in enumerate(job.train.classes)
+        },
+    }
+
+
+def test_noise(job: Job, logits: Tensor, labels: Tensor) -> tuple[float, list[str]]:
+    """The share of a test set's labels that seem wrong, with a caveat. 0 unless it is evident."""
+    rows = Observed(
+        _balanced(job, logits), labels, torch.zeros(len(labels), dtype=torch.bool), torch.ones(len(labels))
+    )
+    predicted = logits.argmax(1)
+    found = impute(rows, predicted)
+    if found.noise < NOTABLE_NOISE or not noise_is_evident(rows):
+        return 0.0, []
+    counts = labels.bincount(minlength=logits.shape[1]).numpy()
+    scores = balanced_accuracy(predicted.numpy(), found.draws.numpy(), counts, found.allowance.numpy())
+    value, low, high = scores.percent()
+    return found.noise, [
+        f"About {found.noise:.0%} of the test labels seem wrong. On right ones, balanced top-1 would be "
+        f"about {value:.0f} (90% interval {low:.0f} to {high:.0f})."
+    ]
+
+
+def _balanced(job: Job, logits: Tensor) -> Tensor:
+    """As if all classes were equally common."""
+    if job.config.uses("balanced_loss") or job.config.uses("calibration"):
+        return logits
+    return logits - torch.from_numpy(job.train.class_counts + 0.5).log().float()

@@ -1,0 +1,59 @@
+"""Which images a model does not train on, so that its predictions for them can estimate its score.
+
+They are chosen by their hashes, so runs on the same images hold out the same ones, and can be compared.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcal_dist import atomic
+from rcal_dist.layout import CHECKPOINT_FILE, HELD_OUT_FILE
+from rcal_dist.stages.audit import stored_audit
+from rcal_dist.stages.job import Job
+
+Ids = NDArray[np.intp]
+
+NO_IDS: Ids = np.zeros(0, np.intp)
+FOLDS = 5
+LEAST_HELD_OUT, MOST_IMAGES, MOST_LOGITS = 20, 50_000, 10_000_000
+
+
+def hold_out(job: Job, folder: Path) -> Ids:
+    """Chosen when training begins, and kept in its folder. A frozen backbone gets `folds` instead."""
+    config, labelled = job.config, job.train.labelled
+    wanted = config.estimate.enabled and not (config.data.test or config.finetune.head_only)
+    if wanted and not (folder / CHECKPOINT_FILE).exists():
+        share = min(config.estimate.held_out, most_images(job) / len(labelled))
+        ids = labelled[_lots(job)[labelled] / 2.0**64 < share]
+        if LEAST_HELD_OUT <= len(ids) <= len(labelled) - config.finetune.batch_size:
+            atomic.write_array(folder / HELD_OUT_FILE, ids)
+    return stored_held_out(folder)
+
+
+def stored_held_out(folder: Path) -> Ids:
+    return np.load(folder / HELD_OUT_FILE) if (folder / HELD_OUT_FILE).exists() else NO_IDS
+
+
+def folds(job: Job) -> list[Ids]:
+    """Each has a fifth of every label. A large set needs only some of its images predicted."""
+    ids = job.train.labelled
+    _, first, copy_of = np.unique(_lots(job)[ids], return_index=True, return_inverse=True)
+    turn = np.argsort(np.argsort(job.train.labels[ids[first]], kind="stable"))[copy_of]
+    count = max(FOLDS, -(-len(ids) // most_images(job)))
+    needed = min(count * most_images(job) // len(ids), FOLDS)
+    return [fold for number in range(needed) if len(fold := ids[turn % count == number])]
+
+
+def _lots(job: Job) -> NDArray[np.uint64]:
+    """A random number for each image. Copies share one, or a model would be scored on an image it knows."""
+    hashes = job.train.column("hash")
+    if not job.config.uses("audit"):
+        return hashes
+    original = stored_audit(job).duplicate_of.numpy()
+    return np.where(original >= 0, hashes[original], hashes)
+
+
+def most_images(job: Job) -> int:
+    return min(MOST_IMAGES, MOST_LOGITS // len(job.train.classes))
