@@ -90,7 +90,7 @@ def load_junk(data: Path, name: str, work: Path, model: str) -> tuple[Labelled, 
 def finished_run(
     train: Labelled, model: str, *settings: str, stages: Sequence[str] = ("lof", "audit", "finetune")
 ) -> Iterator[Path]:
-    """The folder of `quickstart`'s stages after embedding. The images' hashes are random, and rise with the id."""
+    """The folder of `quickstart`'s stages after embedding. Hashes are random, and rise with the id."""
     with tempfile.TemporaryDirectory() as name:
         out, ids = Path(name), np.arange(len(train.y))
         hashes = np.sort(np.random.default_rng(0).integers(2**64, size=len(ids), dtype=np.uint64))

@@ -6,7 +6,7 @@ from typing import Any
 
 CONFIG_FILE, REPORT_FILE, LOCK_FILE = "config.yaml", "report.html", ".lock"
 LOG_FILE, EVENTS_FILE, SYNC_LOG_FILE = "metrics.jsonl", "tracking/events.jsonl", "tracking/mlflow_sync.log"
-LOGGED_MODEL = "tracking/model"
+LOGGED_MODEL, DECISIONS_FILE = "tracking/model", "review/decisions.sqlite"
 MODEL_FILE = "model.safetensors"
 CURRENT_MODEL = f"model/{MODEL_FILE}"
 UNFINISHED, PREVIOUS, DATASETS = "unfinished", "previous", "datasets"
@@ -17,6 +17,7 @@ RECORD_FILE, CHECKPOINT_FILE, SCRATCH = "stage.json", "checkpoint.safetensors", 
 BACKBONE_FILE, EMBEDDINGS_FILE, LOF_FILE = "backbone.safetensors", "embeddings.npy", "lof.safetensors"
 FINDINGS_FILE = "findings.safetensors"
 AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
+AUDIT_INPUTS_FILE = "audit_inputs.json"
 FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
 HELD_OUT_FILE, SCORES_FILE, PREDICTIONS_FILE = "held_out.npy", "metrics.json", "predictions.safetensors"
 

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from rcal_dist.tensor_file import load_tensors, save_tensors
@@ -33,12 +32,13 @@ class Predictions:
         return self.predicted, self.draws, self.counts, self.allowance
 
     def save(self, path: Path) -> None:
+        import torch  # Here, so that the review page starts without it.
+
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         tensors = {name: torch.from_numpy(np.ascontiguousarray(value)) for name, value in arrays.items()}
         save_tensors(path, tensors, classes=self.classes, noise=self.noise)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        tensors, about = load_tensors(path)
-        arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in tensors.items()}
+        arrays, about = load_tensors(path, "numpy")
         return cls(classes=about["classes"], noise=about["noise"], **arrays)

@@ -87,10 +87,15 @@ class RunFolder(OwnedFolder):
 
 
 def next_step(out: Path) -> str:
-    summary, run = layout.read_json(out / "audit" / layout.SUMMARY_FILE), shlex.quote(str(out))
+    summary, run = layout.read_json(out / "audit" / layout.SUMMARY_FILE), shlex.quote(str(shortened(out)))
     if suspects := summary.get("num_mislabelled", 0) + summary.get("num_outliers", 0):
         return f"look at the {suspects:,} suspect images, with `rcal review {run}`"
     return f"classify new images, with `rcal predict {run} IMAGES --out predictions.csv`"
+
+
+def shortened(path: Path) -> Path:
+    """Short, for a message."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def busy(out: Path) -> UserError:

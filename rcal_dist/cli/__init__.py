@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from rcal_dist.cli import datasets, results, runs
+from rcal_dist.cli import datasets, results, review, runs
 from rcal_dist.errors import Stopped, UserError
 from rcal_dist.redaction import redact
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(datasets.app)
 app.add_typer(runs.app)
+app.add_typer(review.app)
 app.add_typer(results.app)
 
 

@@ -112,7 +112,7 @@ def _run(settings: list[str] | None, last: str | None) -> None:
     from rcal_dist.config import load_config
     from rcal_dist.console import is_main_rank, say
     from rcal_dist.distributed import preemption
-    from rcal_dist.run_folder import next_step
+    from rcal_dist.run_folder import next_step, shortened
 
     config = load_config(*_split(settings))
     with preemption.listening():  # Before the slow imports, so that an early signal is not fatal.
@@ -126,8 +126,8 @@ def _run(settings: list[str] | None, last: str | None) -> None:
         return
     if is_main_rank():
         _print_result(config, scores)
-    say(f"The model is {config.out / 'model'}")
-    say(f"The report is {config.out / 'report.html'}")
+    say(f"The model is {shortened(config.out) / 'model'}")
+    say(f"The report is {shortened(config.out) / 'report.html'}")
     say(f"Next: {next_step(config.out)}")
 
 

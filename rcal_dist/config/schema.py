@@ -111,6 +111,8 @@ class Data(Section):
     """The same, to score the model on. It never steers training. Unset: the score is estimated."""
     extra_tests: Annotated[tuple[Sources, ...], BeforeValidator(_listed)] = ()
     """More test sets, each reported under the last part of its path."""
+    decisions: Location | None = None
+    """The `decisions.sqlite` of `rcal review`, to apply to `data.train`. Each job reads it anew."""
     label_column: str | None = None
     """The labels' column or field in `data.train`, if that is not yet a dataset. Unset: `label`."""
     split: str | None = None

@@ -4,6 +4,7 @@ import csv
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from rcal_dist import atomic
 
@@ -11,11 +12,15 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `as_typed` removes."""
     with atomic.replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        for row in itertools.chain([header], rows):
-            writer.writerow([f"'{cell}" if _looks_like_formula(cell) else cell for cell in row])
+        write_rows(file, header, rows)
+
+
+def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `as_typed` removes."""
+    writer = csv.writer(file)
+    for row in itertools.chain([header], rows):
+        writer.writerow([f"'{cell}" if _looks_like_formula(cell) else cell for cell in row])
 
 
 def as_typed(cell: str) -> str:

@@ -91,6 +91,14 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
         raise BadImage(f"damaged image: {error}") from None
 
 
+def thumbnail(data: bytes, side: int) -> bytes:
+    """As WebP, for a page. An image that is small already loses little."""
+    image = decode(data, side)
+    image.thumbnail((side, side))
+    image.save(encoded := io.BytesIO(), "webp", quality=80 if max(image.size) > 128 else 95, method=0)
+    return encoded.getvalue()
+
+
 def upright_rgb(image: Image.Image) -> Image.Image:
     turn = _upright_turn(image)
     return _rgb(image) if turn is None else _rgb(image).transpose(turn)

@@ -34,16 +34,17 @@ class Wanted(NamedTuple):
         return first if (first / "index.parquet").exists() or (first / "shards").exists() else None
 
     def open(self, run: Path) -> Dataset:
-        made = layout.read_json(run / layout.DATASETS_FILE).get("datasets", {}).get(self.key)
+        made = made_datasets(run).get(self.key)
         if not (self.ready or made):
             raise UserError(
                 f"{self.setting}: {self.sources[0]} is not a dataset, and {run} has made none of it."
             )
-        return Dataset(self.ready or run / layout.DATASETS / made)
+        return Dataset(self.ready or run / layout.DATASETS / str(made))
 
 
 class Datasets(NamedTuple):
     train: Dataset
+    unreviewed: Dataset  # The training set before `data.decisions`.
     test: Dataset | None
     extra_tests: dict[str, Dataset]
 
@@ -70,13 +71,29 @@ def wanted_datasets(config: Config) -> list[Wanted]:
 
 
 def open_datasets(config: Config) -> Datasets:
-    train, *tests = wanted_datasets(config)
+    first, *tests = wanted_datasets(config)
     test = tests.pop(0).open(config.out) if config.data.test else None
-    return Datasets(train.open(config.out), test, {each.name: each.open(config.out) for each in tests})
+    extra = {each.name: each.open(config.out) for each in tests}
+    unreviewed = first.open(config.out)
+    return Datasets(training_set(config) if config.data.decisions else unreviewed, unreviewed, test, extra)
+
+
+def reviewed_key(config: Config) -> str:
+    return f"{wanted_datasets(config)[0].key} reviewed"
 
 
 def training_set(config: Config) -> Dataset:
-    return wanted_datasets(config)[0].open(config.out)
+    """With the decisions that the run's latest job took."""
+    if not config.data.decisions:
+        return wanted_datasets(config)[0].open(config.out)
+    if not (made := made_datasets(config.out).get(reviewed_key(config))):
+        raise UserError(f"{config.out} has not been run with data.decisions.")
+    return Dataset(config.out / layout.DATASETS / made)
+
+
+def made_datasets(run: Path) -> dict[str, str]:
+    """Key → a folder in RUN/datasets."""
+    return layout.read_json(run / layout.DATASETS_FILE).get("datasets", {})
 
 
 def dataset_at(folder: Path) -> Dataset:

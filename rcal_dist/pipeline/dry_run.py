@@ -19,7 +19,7 @@ from rcal_dist.stages.stage import Sizes
 
 def describe_costs(config: Config, ranks: int) -> str:
     config = with_image_size(config)
-    if all(wanted.ready for wanted in wanted_datasets(config)):
+    if not config.data.decisions and all(wanted.ready for wanted in wanted_datasets(config)):
         return _describe(config, ranks)
     with tempfile.TemporaryDirectory() as out:  # A dry run leaves nothing behind.
         config = config.model_copy(update={"out": Path(out)})

@@ -7,9 +7,11 @@ from rcal_dist import atomic, layout
 from rcal_dist.config import Config, load_config
 from rcal_dist.console import say, warn
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.decisions import read_decisions
 from rcal_dist.data.ingest.any_source import make_dataset
+from rcal_dist.data.ingest.decided import apply_decisions, rows_in
 from rcal_dist.data.ingest.describe import describe, doubts
-from rcal_dist.data.run_datasets import Wanted, wanted_datasets
+from rcal_dist.data.run_datasets import Wanted, made_datasets, reviewed_key, wanted_datasets
 from rcal_dist.errors import UserError
 from rcal_dist.models.encoder import own_image_size
 from rcal_dist.ownership import OwnedFolder
@@ -27,10 +29,11 @@ def with_image_size(config: Config) -> Config:
 def make_datasets(config: Config, keep_training_set: bool = False) -> None:
     """Sources are listed again each time, so a run follows its folder or table."""
     out, needed = config.out, [wanted for wanted in wanted_datasets(config) if not wanted.ready]
-    if not needed:
+    if not (needed or config.data.decisions):
         return
     RunFolder(out).check(config)
-    made = layout.read_json(out / layout.DATASETS_FILE).get("datasets", {})
+    made = made_datasets(out)
+    decisions = read_decisions(config.data.decisions) if config.data.decisions else None
     for wanted in needed:
         _check(wanted, out, wanted.key in made)
     with atomic.locked(out / layout.LOCK_FILE, wait=False) as held:
@@ -46,6 +49,11 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
                     made[wanted.key] = dataset.folder.name
                     _announce(dataset, earlier)
                     _note(out, made)
+        if decisions is not None and not (keep_training_set and reviewed_key(config) in made):
+            source = wanted_datasets(config)[0].open(out)
+            dataset = apply_decisions(source, decisions, out / layout.DATASETS / "reviewed")
+            _note(out, made | {reviewed_key(config): dataset.folder.name})
+            _announce_review(source, dataset)
 
 
 def _missing(wanted: Wanted) -> Path | None:
@@ -84,6 +92,15 @@ def _announce(dataset: Dataset, earlier: str | None) -> None:
     if earlier:
         kept = dataset.folder.with_name(earlier)
         say(f"The source has changed. Its earlier copy stays in {kept}, for datasets that were made from it.")
+
+
+def _announce_review(source: Dataset, reviewed: Dataset) -> None:
+    ids = rows_in(source, reviewed)
+    relabelled = reviewed.labels != source.labels[ids]
+    kept = reviewed.column("verified") & ~source.column("verified")[ids] & ~relabelled
+    say(
+        f"decisions: {kept.sum():,} kept, {relabelled.sum():,} relabelled, {len(source) - len(ids):,} dropped"
+    )
 
 
 def _note(out: Path, made: dict[str, str]) -> None:

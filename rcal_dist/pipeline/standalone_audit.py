@@ -16,7 +16,7 @@ from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.tables import read_table
 from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError
-from rcal_dist.layout import AUDIT_TABLES, SUMMARY_FILE
+from rcal_dist.layout import AUDIT_INPUTS_FILE, AUDIT_TABLES, SUMMARY_FILE
 from rcal_dist.method.audit import MAX_CLASSES, Audit
 from rcal_dist.method.audit.space import blocks
 from rcal_dist.ownership import OwnedFolder
@@ -36,7 +36,7 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
     table = read_table(labels_file, [label_column, "key", "path", "verified"])
     texts = table.cells(table.place(label_column))
     folder = OwnedFolder(out)
-    folder.require(AUDIT_TABLES, "Move it, or choose another --out.")
+    folder.require([*AUDIT_TABLES, AUDIT_INPUTS_FILE], "Move it, or choose another --out.")
     if labels_file.resolve() in ((out / name).resolve() for name in AUDIT_TABLES):
         raise UserError(f"The result would replace {labels_file}. Choose another --out.")
     classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
@@ -54,6 +54,8 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
                 scratch / "tables", found, tables.Samples(keys, labels, verified, lof), classes
             )
             atomic.write_json(scratch / "tables" / SUMMARY_FILE, summary)
+            inputs = {"embeddings": str(embeddings_file.absolute()), "labels": str(labels_file.absolute())}
+            atomic.write_json(scratch / "tables" / AUDIT_INPUTS_FILE, {"format_version": 1, **inputs})
             folder.take(scratch / "tables")
             return summary
 

@@ -1,18 +1,20 @@
-"""What did calibration do, and what else was done for the rare classes?"""
+"""How large and how clean is each class, and what did the rare ones borrow?"""
 
 from typing import Any
 
 import numpy as np
 
 from rcal_dist.layout import MIXTURES_FILE
-from rcal_dist.report.run_files import RunFiles
+from rcal_dist.run_files import RunFiles
 
 SOURCES_SHOWN = 3
 
 
-def balance(run: RunFiles) -> dict[str, Any]:
+def balance(run: RunFiles) -> dict[str, Any] | None:
     classes, counts, found = run.train.classes, run.train.class_counts, run.findings
     mixtures = run.json("calibrate", MIXTURES_FILE)
+    if not (found or mixtures):
+        return None
 
     def row(label: int) -> dict[str, Any]:
         name = classes[label]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rcal_dist.layout import SUMMARY_FILE
-from rcal_dist.report.run_files import RunFiles
 from rcal_dist.report.thumbnails import Thumbnails
+from rcal_dist.run_files import RunFiles
 
 WRONG_LABELS, OUTLIERS, DUPLICATE_GROUPS, PAIRS, SKIPPED = 32, 16, 8, 8, 100
 EXAMPLES = 4
@@ -47,6 +47,7 @@ def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
             for i in _varied(wrong, found["alternative_label"][wrong])
         ],
         "outliers": [thumbnails.card(i) for i in outliers[:OUTLIERS]],
+        "num_pairs": len(pairs),
         "pairs": [
             {
                 "label": classes[pairs[place] // len(classes)],
@@ -85,6 +86,7 @@ def _duplicates(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
     groups = [np.flatnonzero(first == leader) for leader in shown if sizes[leader] > 1]
     return {
         "count": len(first) - np.count_nonzero(sizes),
+        "total": np.count_nonzero(sizes > 1),
         "conflicts": np.count_nonzero(conflicts),
         "groups": [
             {

@@ -1,37 +1,49 @@
-"""Put the four answers on one page."""
+"""Put the answers on one page."""
 
+import re
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup, escape
 
 from rcal_dist.config import Config
 from rcal_dist.config.load import stored_settings
 from rcal_dist.config.schema import flatten
+from rcal_dist.data.run_datasets import wanted_datasets
 from rcal_dist.layout import REPORT_FILE
 from rcal_dist.report.balance import balance
 from rcal_dist.report.data_issues import data_issues
 from rcal_dist.report.quality import quality
-from rcal_dist.report.run_files import RunFiles
 from rcal_dist.report.training import training
-from rcal_dist.run_folder import RunFolder
+from rcal_dist.run_files import RunFiles
+from rcal_dist.run_folder import RunFolder, next_step
 
-LONGEST_TEXT = 200
+LONGEST_TEXT = 1000
 
 
 def write_report(config: Config) -> Path:
     run = RunFiles(config)
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(__package__), jinja2.PackageLoader("rcal_dist", "")]
+        ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"count": lambda value: f"{round(value):,}", "text": _shortened}
+    templates.filters |= {
+        "count": lambda value: f"{round(value):,}",
+        "text": _shortened,
+        "with_code": _with_code,
+    }
     settings = flatten(stored_settings(config))
     page = templates.get_template("page.html").render(
         config=config,
         train=run.train,
+        dataset=wanted_datasets(config)[0].name,
+        date=run.date,
+        next_step=next_step(config.out),
         settings={key: value for key, value in settings.items() if value not in (None, [])},
         quality=quality(run),
         data=data_issues(run),
@@ -40,6 +52,11 @@ def write_report(config: Config) -> Path:
     )
     RunFolder(config.out).write_text(REPORT_FILE, page)
     return config.out / REPORT_FILE
+
+
+def _with_code(text: str) -> Markup:
+    """Text between backticks becomes code."""
+    return Markup(re.sub(r"`(.*)`", r"<code>\1</code>", escape(text)))
 
 
 def _shortened(value: object) -> str:

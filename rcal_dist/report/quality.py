@@ -2,31 +2,42 @@
 
 from typing import Any
 
-import numpy as np
-
 from rcal_dist.data.run_datasets import wanted_datasets
 from rcal_dist.layout import SCORES_FILE
 from rcal_dist.report import charts
-from rcal_dist.report.run_files import RunFiles
+from rcal_dist.run_files import RunFiles
 
-WEAKEST = 5
+WEAKEST, LISTED_OPENLY = 5, 20
+GROUPS = {"many": "largest", "medium": "middle", "few": "smallest"}
 
 
-def quality(run: RunFiles) -> dict[str, Any] | None:
-    if "top1" not in (scores := run.json("evaluate", SCORES_FILE)):
-        return None
-    classes = run.train.classes
-    per_class = [{"name": name, **scores["per_class"][name]} for name in classes]
+def quality(run: RunFiles) -> dict[str, Any]:
+    stored = run.json("evaluate", SCORES_FILE)
+    scores, caveats = stored.get("estimate", stored), stored.get("caveats", [])
+    if "per_class" not in scores:
+        return {"scores": None, "caveats": caveats}
+    per_class = [{"name": name, **scores["per_class"][name]} for name in run.train.classes]
     ordered = [per_class[label] for label in run.by_size]
-    tested = sorted((row for row in ordered if row["test_samples"]), key=lambda row: row["top1"])
+    scored = sorted((row for row in ordered if row["top1"] is not None), key=lambda row: row["top1"])
+    members = {name: [row for row in scored if row["group"] == name] for name in GROUPS}
+    tests = wanted_datasets(run.config)[1:]
     return {
         "scores": scores,
-        "test_sets": [(wanted_datasets(run.config)[1].name, scores), *scores.get("extra_tests", {}).items()],
-        "weakest": tested[: min(WEAKEST, len(tested) // 3)],
+        "caveats": caveats,
+        "estimated": "estimate" in stored,
+        "test_sets": [*([(tests[0].name, scores)] if tests else []), *stored.get("extra_tests", {}).items()],
+        "groups": [_group(name, rows) for name, rows in members.items() if rows],
+        "weakest": scored[: min(WEAKEST, len(scored) // 3)],
         "classes": [per_class[label] for label in run.listed],
-        "chart": charts.head_to_tail(
-            np.array([row["train_samples"] for row in ordered]),
-            np.array([row["top1"] for row in ordered], float),
-            np.array([row["group"] for row in ordered]),
-        ),
+        "chart": charts.head_to_tail(ordered) if len(ordered) > LISTED_OPENLY else None,
+    }
+
+
+def _group(name: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    sizes = [row["train_samples"] for row in rows]
+    return {
+        "name": name,
+        "words": f"{len(rows):,} {GROUPS[name]} classes" if len(rows) > 1 else f"{GROUPS[name]} class",
+        "sizes": " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)})),
+        "top1": sum(row["top1"] for row in rows) / len(rows),
     }

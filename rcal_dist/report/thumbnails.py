@@ -1,16 +1,15 @@
 """Small copies of training images, to go inside the page."""
 
 import base64
-import io
 from typing import Any, SupportsInt
 
 from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import UNKNOWN, Dataset
-from rcal_dist.data.decode import decode
+from rcal_dist.data.decode import thumbnail
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
 
-SIDE = 192
+SIDE = 384
 
 
 class Thumbnails:
@@ -31,11 +30,8 @@ class Thumbnails:
         if self.problem:
             return None
         try:
-            image = decode(self.reader.read(sample), SIDE)
+            encoded = thumbnail(self.reader.read(sample), SIDE)
         except UserError as error:
             self.problem = str(error)
             return None
-        image.thumbnail((SIDE, SIDE))
-        encoded = io.BytesIO()
-        image.save(encoded, "webp", quality=80 if max(image.size) == SIDE else 95, method=2)
-        return f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+        return f"data:image/webp;base64,{base64.b64encode(encoded).decode()}"

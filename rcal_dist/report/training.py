@@ -4,12 +4,15 @@ import statistics
 from typing import Any
 
 from rcal_dist.report import charts
-from rcal_dist.report.run_files import RunFiles
+from rcal_dist.run_files import RunFiles
 
 # Stage → its title, and each metric to draw with its title.
 DRAWN = {
-    "pretrain": ("MoCo pretraining", {"loss": "Contrastive loss", "knn_top1": "kNN probe, %"}),
-    "finetune": ("Fine-tuning", {"loss": "Loss", "drift": "Drift from z⁰"}),
+    "pretrain": (
+        "MoCo pretraining",
+        {"loss": "Contrastive loss", "knn_top1": "Images with their neighbours' label, %"},
+    ),
+    "finetune": ("Fine-tuning", {"loss": "Loss", "drift": "Drift from the pretrained features"}),
 }
 EVERY_STAGE = {"images_per_second": "Images a second"}
 
@@ -28,7 +31,7 @@ def training(run: RunFiles) -> list[dict[str, Any]]:
                     "probe": values.get("knn_top1"),
                     "speed": statistics.median(values["images_per_second"]),
                     "data_wait": statistics.median(values["data_wait"]),
-                    "chart": charts.curves(drawn),
+                    "charts": [charts.curve(label, points) for label, points in drawn.items()],
                 }
             )
     return stages

@@ -65,7 +65,8 @@ def audit(
 
 
 def stored_audit(job: Job) -> method.Audit:
-    return method.Audit(**load_findings(job.folder("audit") / FINDINGS_FILE))
+    found = load_findings(job.folder("audit") / FINDINGS_FILE)
+    return method.Audit(**{name: torch.from_numpy(array) for name, array in found.items()})
 
 
 def _inputs(job: Job) -> Inputs:

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from rcal_dist import atomic
+from rcal_dist.data.dataset import UNKNOWN
+from rcal_dist.data.ingest.decided import rows_in, sampled_hashes
 from rcal_dist.layout import PREDICTIONS_FILE, SCORES_FILE
 from rcal_dist.method.estimate.imputation import impute, noise_is_evident
 from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, verified_sample
 from rcal_dist.method.estimate.label_model import Observed
+from rcal_dist.method.estimate.lottery import Lottery
 from rcal_dist.method.estimate.randomness import looks_random
 from rcal_dist.method.metrics import size_groups
 from rcal_dist.models.classifier import Classifier
@@ -26,7 +29,7 @@ CAVEATS = {
     "one class": "The training set has only one class, so the score says nothing.",
     "chance": "The predictions agree with the labels no better than chance, so no noise is corrected for.",
     "pattern": "The wrong labels go to particular classes, as people's mistakes do. The estimate is then "
-    "often too low. Checking a random sample settles it.",
+    "often too low. The random check of `rcal review` settles it.",
     "not random": "The verified images do not look like a random sample, so they count only for themselves. "
     "If they are one, set estimate.verified_at_random=true.",
     "scarce": "Classes with hardly any image to score ({scarce:,}) take the recall of others of their size.",
@@ -44,7 +47,7 @@ def run(job: Job, model: Classifier, folder: Path) -> None:
             atomic.write_json(folder / SCORES_FILE, {"caveats": [f"{why} to estimate a score from."]})
             return
         predictions, caveats = predict(job, ids, logits)
-        result = summarise(job, predictions, source)
+        result = summarise(job, ids, predictions, source)
         job.metrics.log("estimate", 0, {name: result[name] for name in ("balanced_top1", "low", "high")})
         predictions.save(folder / PREDICTIONS_FILE)
         atomic.write_json(folder / SCORES_FILE, {"estimate": result, "caveats": caveats})
@@ -55,7 +58,10 @@ def run(job: Job, model: Classifier, folder: Path) -> None:
 def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]:
     """Also gives the reasons why the estimate may mislead."""
     train, config = job.train, job.config
-    labels, verified = torch.from_numpy(train.labels[ids]).long(), train.column("verified")[ids]
+    # An image that was reviewed counts here with its first label, so that the noise stays as it was.
+    first = rows_in(job.unreviewed, train)[ids]
+    verified = job.unreviewed.column("verified")[first] | (job.unreviewed.labels[first] == UNKNOWN)
+    labels = torch.from_numpy(np.where(verified, train.labels[ids], job.unreviewed.labels[first])).long()
     junk = stored_audit(job).outlier_probability[ids] if config.uses("audit") else torch.zeros(len(ids))
     stated = config.estimate.verified_at_random
     at_random = bool(verified.any()) and (looks_random(logits, verified) if stated is None else stated)
@@ -76,16 +82,24 @@ def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]
     applying = {
         "one class": len(scored) == 1,
         "chance": not found.informative,
-        "pattern": found.patterned > CLEAR_PATTERN and not at_random,
+        "pattern": found.patterned > CLEAR_PATTERN and not (at_random or len(sampled_hashes(train))),
         "not random": verified.any() and not at_random and stated is None,
         "scarce": (scarce := np.count_nonzero(scored < FEW_IMAGES)),
     }
     return predictions, [CAVEATS[name].format(scarce=scarce) for name, applies in applying.items() if applies]
 
 
-def summarise(job: Job, predictions: Predictions, source: str) -> dict[str, Any]:
-    samples = verified_sample(predictions.verified, predictions.blind_draws)
-    scores = balanced_accuracy(*predictions.scored, predictions.verified, samples)
+def summarise(job: Job, ids: Ids, predictions: Predictions, source: str) -> dict[str, Any]:
+    train, unreviewed = job.train, job.unreviewed
+    truth = np.where(train.column("verified")[ids], train.labels[ids], UNCHECKED)
+    lottery = Lottery(
+        predictions.hashes, unreviewed.labels[rows_in(unreviewed, train)[ids]], unreviewed.class_counts
+    )
+    samples = [
+        *verified_sample(predictions.verified, predictions.blind_draws),
+        lottery.sample(np.isin(predictions.hashes, sampled_hashes(train)), truth, predictions.draws),
+    ]
+    scores = balanced_accuracy(*predictions.scored, truth, samples)
     counts, checked = job.train.class_counts, sum(int(sample.chosen.sum()) for sample in samples)
     groups = {label: name for name, members in size_groups(counts).items() for label in members}
     method = f"{source}, corrected for wrong labels"

@@ -13,7 +13,8 @@ from rcal_dist import atomic
 from rcal_dist.config import Config
 from rcal_dist.console import warn
 from rcal_dist.data.classes import match_names
-from rcal_dist.data.dataset import UNKNOWN, Dataset
+from rcal_dist.data.dataset import UNKNOWN, Dataset, content_hash
+from rcal_dist.data.ingest.decided import sampled_hashes
 from rcal_dist.data.ingest.inspect import count_shared
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.rows import take_rows
@@ -148,7 +149,8 @@ def _inputs(job: Job) -> Inputs:
         raise UserError("data.extra_tests come beside a first test set. Give one of them as data.test.")
     if len(extra) < len(job.config.data.extra_tests):
         raise UserError("data.extra_tests are reported under their folders' names, which must differ.")
-    own = {} if job.test else job.config.select("estimate.verified_at_random")
+    sample = {"random check": content_hash(sampled_hashes(job.train).tobytes())}
+    own = {} if job.test else job.config.select("estimate.verified_at_random") | sample
     return {"test": job.test and job.test.labels_digest, "extra_tests": extra} | own
 
 

@@ -14,7 +14,7 @@ from rcal_dist.tracking.metrics_log import MetricsLog
 class Job:
     def __init__(self, config: Config, world: World, logs: bool = True) -> None:
         self.config, self.world, self.metrics = config, world, MetricsLog(config.out, logs and world.is_main)
-        self.train, self.test, self.extra_tests = open_datasets(config)
+        self.train, self.unreviewed, self.test, self.extra_tests = open_datasets(config)
 
     @property
     def tests(self) -> list[Dataset]:

@@ -13,7 +13,7 @@ from torch import Tensor
 ROUNDS, LBFGS_STEPS, EM_STEPS = 5, 12, 8
 MOST_NOISE = 0.8  # Of the rate at which labels would be pure chance.
 # Means and deviations of the normal priors: log sharpness, the power of the label counts in the class prior,
-# the log odds of noise, and the log of the rows that the shared rate counts for, and the shared pattern a class.
+# the log odds of noise, and the log of the rows that the shared rate and each shared entry count for.
 PRIORS = torch.tensor([[0.0, 1.0, -2.0, 5.0, 2.0], [0.7, 1.0, 3.0, 2.0, 3.0]], dtype=torch.float64)
 BIAS_DEVIATION, BIAS_STEP = 1.0, 5.0  # L-BFGS needs longer steps for a class's bias than for the rest.
 

@@ -1,5 +1,6 @@
-"""What the report reads from a run's folder, as docs/formats.md lays it out."""
+"""What the report and the review page read from a run's folder, as docs/formats.md lays it out."""
 
+import time
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from rcal_dist.config import Config
 from rcal_dist.data.run_datasets import training_set
 from rcal_dist.errors import UserError
 from rcal_dist.findings_file import load_findings
+from rcal_dist.predictions_file import Predictions
 
 MOST_CLASS_ROWS = 2000
 
@@ -33,9 +35,24 @@ class RunFiles:
 
     @cached_property
     def findings(self) -> dict[str, NDArray[Any]]:
+        return self.load_findings()
+
+    def load_findings(self) -> dict[str, NDArray[Any]]:
         """Not from samples.csv, which is the user's to edit."""
         path = self.config.out / "audit" / layout.FINDINGS_FILE
-        return {name: tensor.numpy() for name, tensor in load_findings(path).items()} if path.exists() else {}
+        return load_findings(path) if path.exists() else {}
+
+    @property
+    def date(self) -> str | None:
+        """Of the latest work."""
+        path = self.config.out / layout.LOG_FILE
+        records = layout.read_records(path) if path.exists() else []
+        return time.strftime("%Y-%m-%d", time.localtime(records[-1][0]["time"])) if records else None
+
+    @property
+    def predictions(self) -> Predictions | None:
+        path = self.config.out / "evaluate" / layout.PREDICTIONS_FILE
+        return Predictions.load(path) if path.exists() else None
 
     @cached_property
     def by_size(self) -> list[int]:

@@ -1,0 +1,53 @@
+"""The command that reviews a run's suspects."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from rcal_dist import layout
+from rcal_dist.errors import UserError
+
+if TYPE_CHECKING:
+    from rcal_dist.review.subject import Subject
+
+app = typer.Typer()
+
+
+@app.command()
+def review(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run's folder, or that of `rcal audit`.")],
+    port: Annotated[int, Option(min=0, max=65535, help="On 127.0.0.1. By default, a free one.")] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    images: Annotated[
+        Path | None, Option(exists=True, help="For `rcal audit`: the folder or dataset that its keys name.")
+    ] = None,
+    export: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Only write the decisions as a table.")
+    ] = None,
+) -> None:
+    """See the suspects on a local web page, and keep, relabel or drop them."""
+    subject = _open(run, images)
+    if export:
+        from rcal_dist.review.export import export_table
+
+        print(f"{export}: {export_table(subject, export):,} decisions")
+    else:
+        from rcal_dist.review.server import serve
+
+        serve(subject, port, not no_browser)
+
+
+def _open(folder: Path, images: Path | None) -> "Subject":
+    if folder.name == "audit" and (folder / layout.RECORD_FILE).exists():
+        folder = folder.parent
+    if (folder / layout.CONFIG_FILE).is_file():
+        from rcal_dist.review.subject import open_run
+
+        return open_run(folder)
+    if (folder / layout.SAMPLES_TABLE).is_file():
+        from rcal_dist.review.audit_subject import open_audit
+
+        return open_audit(folder, images)
+    raise UserError(f"{folder} is neither a run's folder nor that of `rcal audit`.")

@@ -1,0 +1,1 @@
+"""`rcal review`: a local page on which a person settles the suspects. It starts without torch."""

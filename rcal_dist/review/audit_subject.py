@@ -1,0 +1,89 @@
+"""The tables of `rcal audit`, joined with the images that their keys name."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rcal_dist import layout
+from rcal_dist.config.schema import Data
+from rcal_dist.data.classes import match_names
+from rcal_dist.data.csv_output import as_typed
+from rcal_dist.data.dataset import UNKNOWN, Dataset, is_dataset
+from rcal_dist.data.ingest.listing import ImageFile, Listing, Sample
+from rcal_dist.data.ingest.pack import pack
+from rcal_dist.errors import UserError
+from rcal_dist.review.subject import Subject, by_id
+
+REMEDY = "Name their folder or their dataset with --images."
+
+
+def open_audit(folder: Path, images: Path | None) -> Subject:
+    """Loose files are packed first, which gives them their hashes."""
+    inputs, table = layout.read_json(folder / layout.AUDIT_INPUTS_FILE), _read(folder / layout.SAMPLES_TABLE)
+    images = images or Path(inputs.get("labels", ".")).parent
+    dataset = Dataset(images) if is_dataset(images) else _pack(table, images, folder)
+    known = pd.Index(dataset.table(["key"])["key"].to_pylist())
+    ids = _places(known, table["key"])
+    if (ids < 0).all():
+        raise UserError(f"No key of {folder / layout.SAMPLES_TABLE} names an image of {images}. {REMEDY}")
+    numbers = match_names(table["suggested_label"], dataset.classes)
+    score = table["issue_score"].astype(float).to_numpy()
+    junk = (
+        table["outlier_probability"].astype(float)
+        if "outlier_probability" in table
+        else table["issue"] == "outlier"
+    )
+    suggested = table["suggested_label"].where(table["suggested_label"] != table["label"]).map(numbers)
+    found = {
+        "score": score,
+        "outlier_probability": junk.to_numpy(float),
+        "alternative_label": suggested.fillna(UNKNOWN).to_numpy(),
+        "alternative_probability": ((score - junk).clip(0) * suggested.notna()).to_numpy(),
+        "weight": (1 - score) ** 2,
+        "mislabelled": (table["issue"] == "mislabelled").to_numpy(),
+        "outlier": (table["issue"] == "outlier").to_numpy(),
+        "duplicate_of": _places(pd.Index(table["key"]), table["duplicate_of"]),
+    }
+    embeddings = Path(inputs.get("embeddings", ""))
+    return Subject(
+        folder,
+        dataset,
+        Data(train=dataset.folder),
+        *by_id(found, ids, len(dataset)),
+        embeddings
+        if embeddings.is_file() and table["id"].tolist() == list(map(str, range(len(table))))
+        else None,
+        None,
+        folder / layout.DECISIONS_FILE,
+        ["rcal", "run", "quickstart", f"data.train={dataset.folder}"],
+    )
+
+
+def _read(path: Path) -> pd.DataFrame:
+    texts = ["key", "label", "suggested_label", "duplicate_of"]
+    try:
+        table = pd.read_csv(path, dtype=str, keep_default_na=False)
+        table[texts] = table[texts].map(as_typed)
+        table[["id", "issue", "issue_score"]]["issue_score"].astype(float)
+    except (ValueError, KeyError) as error:
+        raise UserError(f"{path} is not as `rcal audit` wrote it: {error}") from None
+    return table
+
+
+def _places(keys: pd.Index, wanted: pd.Series) -> np.ndarray:
+    """Of the first of each key, or −1."""
+    firsts = np.flatnonzero(~keys.duplicated())
+    return np.append(firsts, -1)[keys[firsts].get_indexer(wanted)]
+
+
+def _pack(table: pd.DataFrame, root: Path, folder: Path) -> Dataset:
+    if not any((root / key).is_file() for key in table["key"][:1000]):
+        raise UserError(f"The keys of {folder / layout.SAMPLES_TABLE} name no files under {root}. {REMEDY}")
+    verified = table["verified"] == "True" if "verified" in table else [False] * len(table)
+    samples = [
+        Sample(key, ImageFile(str(root / key)), label, "", flag)
+        for key, label, flag in zip(table["key"], table["label"], verified, strict=True)
+    ]
+    listing = Listing(samples, understood={"source": str(root.absolute())})
+    return pack([listing], (folder / layout.DECISIONS_FILE).with_name("dataset"), name_by_origin=True)

@@ -1,0 +1,151 @@
+"""Which images a screen shows, and in what order."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, NonNegativeInt
+
+from rcal_dist.data.dataset import UNKNOWN
+from rcal_dist.data.ingest.decided import DROPPED, UNDECIDED
+from rcal_dist.errors import UserError
+from rcal_dist.review.likeness import Likeness
+from rcal_dist.review.priority import worth
+from rcal_dist.review.state import Ids, State
+from rcal_dist.review.subject import Subject
+
+DOUBTFUL = 0.2  # The least probability of a wrong label that makes an image a suspect.
+TYPICAL, PAIRS = 8, 50
+
+
+class Filter(BaseModel):
+    kind: Literal["suspect", "mislabelled", "outlier", "duplicate", "unlabelled", "all"] = "suspect"
+    state: Literal["open", "keep", "relabel", "drop", "decided", "any"] = "open"
+    label: NonNegativeInt | None = None
+    suggested: NonNegativeInt | None = None
+    like: NonNegativeInt | None = None  # An image's id.
+    cluster: NonNegativeInt | None = None  # Of the `label`.
+
+
+class Listing:
+    def __init__(self, subject: Subject, state: State) -> None:
+        self.subject, self.state, self.found, self.labels = (
+            subject,
+            state,
+            subject.findings,
+            subject.dataset.labels,
+        )
+        self.order = np.argsort(-worth(self.labels, self.found, len(subject.dataset.classes))).astype(
+            np.int32
+        )
+        self.likeness = subject.embeddings and Likeness(subject.embeddings, subject.decisions.parent)
+        self._clusters: dict[int, list[Ids]] = {}
+        # An image's group of duplicates is named by one of them.
+        original, copies = self.found["duplicate_of"], state.first_copies()
+        self.group = np.where(original >= 0, original, copies)
+        self.group[original[original >= 0]] = original[original >= 0]
+
+    def page(self, wanted: Filter, start: int, size: int) -> tuple[Ids, int, int | None]:
+        """The ids from a place in the order on, how many match in all, and the place to go on from."""
+        order = self._order(wanted)
+        places = np.flatnonzero(self._matching(wanted)[order])
+        first = int(places.searchsorted(start))
+        following = int(places[first + size]) if first + size < len(places) else None
+        return order[places[first : first + size]].astype(np.intp), len(places), following
+
+    def all(self, wanted: Filter) -> Ids:
+        return self.page(wanted, 0, len(self.labels))[0]
+
+    def clusters(self, label: int) -> list[Ids]:
+        if label not in self._clusters:
+            rows = self.subject.rows[self.labels == label]
+            rows = np.sort(rows[rows >= 0])
+            self._clusters[label] = (
+                [self._ids[each] for each in self._needed().clusters(rows)] if len(rows) else []
+            )
+        return self._clusters[label]
+
+    def typical(self, label: int, besides: int) -> Ids:
+        """Those whose label is surest."""
+        ids = np.flatnonzero((self.state.labels == label) & (self.labels == label) & (self.subject.rows >= 0))
+        ids = ids[ids != besides]
+        return ids[np.argsort(self.found["score"][ids], kind="stable")[:TYPICAL]]
+
+    def pairs(self) -> list[dict[str, int]]:
+        """The labels and suggestions that most often go together."""
+        ids, size = np.flatnonzero(self.found["mislabelled"]), len(self.subject.dataset.classes)
+        codes = self.labels[ids].astype(np.int64) * size + self.found["alternative_label"][ids]
+        pairs, counts = np.unique(codes[self.found["alternative_label"][ids] >= 0], return_counts=True)
+        return [
+            {
+                "label": int(pairs[place] // size),
+                "suggested": int(pairs[place] % size),
+                "count": int(counts[place]),
+            }
+            for place in np.argsort(-counts, kind="stable")[:PAIRS]
+        ]
+
+    @cached_property
+    def _ids(self) -> Ids:
+        """Of each row of the embeddings, or −1."""
+        ids = np.full(self._needed().count + 1, -1)
+        ids[self.subject.rows] = np.arange(len(self.labels))
+        return ids[:-1]
+
+    @cached_property
+    def _duplicates(self) -> Ids:
+        """Side by side. Groups whose labels disagree come first."""
+        ids = np.flatnonzero(self.group >= 0)
+        group = self.group[ids]
+        agree = ~np.isin(group, group[self.labels[ids] != self.labels[group]])
+        return ids[np.lexsort((group, agree))]
+
+    def _needed(self) -> Likeness:
+        if not self.likeness:
+            raise UserError("The embeddings of this audit are not at hand, so images cannot be compared.")
+        return self.likeness
+
+    def _order(self, wanted: Filter) -> NDArray[Any]:
+        if wanted.like is not None:
+            if (likeness := self._needed()).indexed < 1:
+                raise UserError(
+                    f"The images are still being indexed ({likeness.indexed:.0%}). Try again soon."
+                )
+            if wanted.like >= len(self.labels) or (row := self.subject.rows[wanted.like]) < 0:
+                raise UserError("That image was not embedded in this run.")
+            among = (
+                self._ids >= 0
+                if wanted.label is None
+                else (self._ids >= 0) & (self.labels[self._ids] == wanted.label)
+            )
+            return self._ids[likeness.nearest(row, among)]
+        if wanted.cluster is not None and wanted.label is not None:
+            return np.concatenate([np.zeros(0, np.intp), *self.clusters(wanted.label)[wanted.cluster :][:1]])
+        return self._duplicates if wanted.kind == "duplicate" else self.order
+
+    def _matching(self, wanted: Filter) -> NDArray[np.bool_]:
+        found, labels, decided = self.found, self.labels, self.state.decided
+        kinds = {
+            "suspect": lambda: (found["score"] > DOUBTFUL) & (labels != UNKNOWN),
+            "mislabelled": lambda: found["mislabelled"],
+            "outlier": lambda: found["outlier"],
+            "unlabelled": lambda: labels == UNKNOWN,
+        }
+        states = {
+            "open": lambda: self.state.open,
+            "keep": lambda: (decided == labels) & (decided != DROPPED),
+            "relabel": lambda: (decided >= 0) & (decided != labels),
+            "drop": lambda: decided == DROPPED,
+            "decided": lambda: decided != UNDECIDED,
+        }
+        matching = states[wanted.state]() if wanted.state in states else np.ones(len(labels), bool)
+        if wanted.kind in kinds:
+            matching &= kinds[wanted.kind]()
+        if wanted.label is not None:
+            matching &= labels == wanted.label
+        if wanted.suggested is not None:
+            matching &= found["alternative_label"] == wanted.suggested
+        if wanted.kind == "duplicate":  # A duplicate means nothing without the rest of its group.
+            return np.isin(self.group, self.group[matching & (self.group >= 0)])
+        return matching

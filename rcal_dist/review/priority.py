@@ -1,0 +1,25 @@
+"""What a look at each image is worth to the model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcal_dist.data.dataset import UNKNOWN
+
+PRIOR_ROWS = 10.0
+
+
+def worth(labels: NDArray[np.integer], found: Mapping[str, NDArray[Any]], size: int) -> NDArray[np.float32]:
+    """The expected change in the training weights, with each class's change measured against its size.
+
+    A label that training already ignores is worth little unless it may be right, or its image may be of a
+    rare class. One that is still trusted, although it may be wrong, is worth much.
+    """
+    labelled, alternative = labels != UNKNOWN, found["alternative_label"]
+    wrong, weight = np.where(labelled, found["score"], 1), found["weight"] * labelled
+    rarity = 1 / (np.bincount(labels + 1, weight, size + 1)[1:] + PRIOR_ROWS)
+    rarity = np.append(rarity, 0).astype(np.float32)  # For UNKNOWN.
+    on_label = wrong * weight + (1 - wrong) * (1 - weight)
+    return on_label * rarity[labels] + found["alternative_probability"] * rarity[alternative]

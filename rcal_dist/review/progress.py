@@ -1,0 +1,93 @@
+"""How far the review has come, what is left, and what the random check shows."""
+
+from typing import Any
+
+import numpy as np
+
+from rcal_dist.data.ingest.decided import DROPPED, UNDECIDED
+from rcal_dist.method.estimate.interval import Z_90, RandomSample, balanced_accuracy, verified_sample
+from rcal_dist.method.estimate.lottery import Lottery
+from rcal_dist.review.state import Ids, State
+from rcal_dist.review.subject import Subject
+
+PRIOR_ERRORS, RECENT = 20.0, 50
+MOST_CANDIDATES = 50_000
+
+
+def progress(subject: Subject, state: State) -> dict[str, Any]:
+    """The errors left are the audit's scores of the open images, scaled by how its scores have turned out."""
+    labels, score = subject.dataset.labels, subject.findings["score"]
+    ids = np.flatnonzero(state.decided != UNDECIDED)
+    dropped = state.decided[ids] == DROPPED
+    changed = dropped | (state.decided[ids] != labels[ids])
+    # After retraining, the audit's score of a decided image is 0, and says nothing about the audit.
+    scored = score[ids] > 0
+    scale = (changed[scored].sum() + PRIOR_ERRORS) / (score[ids].sum() + PRIOR_ERRORS)
+    left = state.open & (labels >= 0)
+    recent = changed[np.argsort(state.action[ids], kind="stable")[-RECENT:]]
+    return {
+        "keep": int((~changed).sum()),
+        "relabel": int((changed & ~dropped).sum()),
+        "drop": int(dropped.sum()),
+        "left": round(float(score @ left.astype(np.float32)) * min(float(scale), 1)),
+        "recent": [int(recent.sum()), len(recent)],
+        "undo": state.store.last_action(),
+    }
+
+
+class RandomCheck:
+    """Draws among the images that the run's estimate rests on; without an estimate, among any."""
+
+    def __init__(self, subject: Subject, state: State) -> None:
+        self.subject, self.state, self.predictions = subject, state, subject.predictions
+        dataset = subject.dataset
+        if self.predictions:
+            ids, places = state.ids_of(self.predictions.hashes)
+            self.ids = ids[np.unique(places, return_index=True)[1]]
+        else:
+            self.ids = dataset.labelled[
+                dataset.column("hash")[dataset.labelled] <= _cut(len(dataset.labelled))
+            ]
+        self.lottery = Lottery(
+            dataset.column("hash")[self.ids], dataset.labels[self.ids], dataset.class_counts
+        )
+        self.order = self.ids[self.lottery.tickets.argsort()]
+
+    def next(self, count: int) -> Ids:
+        return self.order[self.state.open[self.order]][:count]
+
+    def result(self) -> dict[str, Any]:
+        dataset, decided, found = self.subject.dataset, self.state.decided[self.ids], self.predictions
+        labels = dataset.labels[self.ids]
+        truth = np.where((decided == UNDECIDED) & dataset.column("verified")[self.ids], labels, decided)
+        sample = self.lottery.sample(
+            self.state.sampled[self.ids], truth, found.draws if found else labels[:, None]
+        )
+        result: dict[str, Any] = {
+            "checked": int(sample.chosen.sum()),
+            "wrong": _share(truth != labels, sample),
+        }
+        if found:
+            given = verified_sample(found.verified, found.blind_draws)
+            result["before"] = balanced_accuracy(*found.scored, found.verified, given).percent()
+            result["estimate"] = balanced_accuracy(*found.scored, truth, [*given, sample]).percent()
+        return result
+
+
+def _cut(count: int) -> np.uint64:
+    return np.uint64(min(2**64 * MOST_CANDIDATES // count, 2**64 - 1))
+
+
+def _share(flags: np.ndarray, sample: RandomSample) -> list[float] | None:
+    """In percent, with Wilson's 90% interval at the sample's effective size."""
+    if not len(weights := 1 / sample.chance[sample.chosen]):
+        return None
+    share, count = weights @ flags[sample.chosen] / weights.sum(), weights.sum() ** 2 / (weights @ weights)
+    middle, margin = (
+        share + Z_90**2 / 2 / count,
+        Z_90 * np.sqrt(share * (1 - share) / count + (Z_90 / 2 / count) ** 2),
+    )
+    return [
+        100 * float(x)
+        for x in (share, *((middle + sign * margin) / (1 + Z_90**2 / count) for sign in (-1, 1)))
+    ]
