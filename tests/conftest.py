@@ -9,6 +9,7 @@ os.environ["RCAL_CACHE_DIR"] = tempfile.mkdtemp(prefix="rcal-cache-")
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from tests.support.commands import rcal
 from tests.support.images import write_class_folders, write_hostile_table
@@ -116,3 +117,11 @@ def hostile_run(tmp_path_factory):
     result = rcal("run", *settings, "tracking.every_steps=5", f"out={root / 'run'}")
     assert result.code == 0, result.output
     return root / "run"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

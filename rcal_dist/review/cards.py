@@ -6,7 +6,8 @@ import numpy as np
 
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.ingest.decided import DROPPED, UNDECIDED
-from rcal_dist.review.listing import DOUBTFUL, Listing
+from rcal_dist.review.listing import Listing
+from rcal_dist.review.priority import DOUBTFUL
 from rcal_dist.review.state import Ids
 
 

@@ -11,11 +11,10 @@ from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.ingest.decided import DROPPED, UNDECIDED
 from rcal_dist.errors import UserError
 from rcal_dist.review.likeness import Likeness
-from rcal_dist.review.priority import worth
+from rcal_dist.review.priority import in_order, is_suspect
 from rcal_dist.review.state import Ids, State
 from rcal_dist.review.subject import Subject
 
-DOUBTFUL = 0.2  # The least probability of a wrong label that makes an image a suspect.
 TYPICAL, PAIRS = 8, 50
 
 
@@ -36,9 +35,7 @@ class Listing:
             subject.findings,
             subject.dataset.labels,
         )
-        self.order = np.argsort(-worth(self.labels, self.found, len(subject.dataset.classes))).astype(
-            np.int32
-        )
+        self.order = in_order(self.labels, self.found, len(subject.dataset.classes))
         self.likeness = subject.embeddings and Likeness(subject.embeddings, subject.decisions.parent)
         self._clusters: dict[int, list[Ids]] = {}
         # An image's group of duplicates is named by one of them.
@@ -127,7 +124,7 @@ class Listing:
     def _matching(self, wanted: Filter) -> NDArray[np.bool_]:
         found, labels, decided = self.found, self.labels, self.state.decided
         kinds = {
-            "suspect": lambda: (found["score"] > DOUBTFUL) & (labels != UNKNOWN),
+            "suspect": lambda: is_suspect(labels, found),
             "mislabelled": lambda: found["mislabelled"],
             "outlier": lambda: found["outlier"],
             "unlabelled": lambda: labels == UNKNOWN,

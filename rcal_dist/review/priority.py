@@ -9,6 +9,15 @@ from numpy.typing import NDArray
 from rcal_dist.data.dataset import UNKNOWN
 
 PRIOR_ROWS = 10.0
+DOUBTFUL = 0.2  # The least probability of a wrong label that makes an image a suspect.
+
+
+def in_order(labels: NDArray[np.integer], found: Mapping[str, NDArray[Any]], size: int) -> NDArray[np.int32]:
+    return np.argsort(-worth(labels, found, size)).astype(np.int32)
+
+
+def is_suspect(labels: NDArray[np.integer], found: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
+    return (found["score"] > DOUBTFUL) & (labels != UNKNOWN)
 
 
 def worth(labels: NDArray[np.integer], found: Mapping[str, NDArray[Any]], size: int) -> NDArray[np.float32]:

@@ -62,7 +62,7 @@ class State:
             self.refresh()
             fresh = self.action[ids] == seen
             ids, labels, names = ids[fresh], labels[fresh], [*self.dataset.classes, None]
-            columns = self.hashes[ids].view(np.int64).tolist(), self.keys.take(ids).to_pylist()
+            columns = self.hashes[ids].view(np.int64).tolist(), [self.keys[i].as_py() for i in ids.tolist()]
             decisions = [
                 Decision(image, key, names[was], names[label])
                 for image, key, was, label in zip(*columns, self.dataset.labels[ids], labels, strict=True)

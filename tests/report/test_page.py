@@ -1,13 +1,13 @@
 """The report, in a real browser."""
 
 import json
+import re
 import shutil
+import time
 
 import numpy as np
 import pyarrow as pa
-import pytest
 import torch
-from playwright.sync_api import sync_playwright
 
 from rcal_dist import atomic
 from rcal_dist.data.csv_output import as_typed
@@ -16,14 +16,6 @@ from rcal_dist.tensor_file import save_tensors
 from tests.support.commands import ERM, refused, succeeds
 from tests.support.images import HOSTILE_CLASSES
 from tests.support.runs import read_rows, scores
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 def opened(browser, run):
@@ -42,10 +34,10 @@ def test_the_four_answers_agree_with_the_runs_files(browser, hostile_run):
     assert page.eval_on_selector_all("section", "all => all.map(one => one.id)") == [
         "model",
         "data",
-        "calibration",
+        "classes",
         "training",
     ]
-    assert page.inner_text("#model .lead b") == f"{scores(hostile_run)['balanced_top1']:.1f}%"
+    assert page.inner_text("#summary .lead b") == f"{scores(hostile_run)['balanced_top1']:.1f}%"
 
     flagged = [row for row in read_rows(hostile_run / "audit/samples.csv") if row["issue"] == "mislabelled"]
     cards = zip(
@@ -56,24 +48,52 @@ def test_the_four_answers_agree_with_the_runs_files(browser, hostile_run):
     assert page.inner_text("#duplicates b >> nth=0") == "4 copies"
     assert page.locator("#skipped td").all_inner_texts() == ["<b>broken.png", "not an image"]
 
-    tail = page.locator("#calibration tr >> nth=-1").locator("td").all_inner_texts()
+    tail = page.locator("#classes tr >> nth=-1").locator("td").all_inner_texts()
     drew_on = json.loads((hostile_run / "calibrate/calibration.json").read_text())["007"].keys() - {"007"}
     assert tail[0] == "007"
     assert drew_on and all(name in tail[-1] for name in drew_on)
-    assert page.locator("#training .chart").count() == 1
+    assert page.locator("#training .chart b").all_inner_texts() == ["Loss", "Images a second"]
 
 
 def test_names_stay_text_and_fit_a_phone(browser, hostile_run):
     page = opened(browser, hostile_run)
     assert page.locator("script, [onerror]").count() == 0
     assert page.locator("#model td:first-child").all_inner_texts() == HOSTILE_CLASSES
-    page.set_viewport_size({"width": 400, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    accuracy = page.locator("#model td:nth-child(2)").first.bounding_box()
+    assert accuracy["x"] + accuracy["width"] <= 390
+    assert page.locator(".chart span").first.bounding_box()["height"] >= 12
+
+
+def test_the_first_screen_has_the_score_its_caveat_the_noise_and_the_next_step(browser, hostile_run):
+    page = opened(browser, hostile_run)
+    assert page.title().startswith(f"dataset · run · {time.strftime('%Y')}-")
+    assert page.locator("header").bounding_box()["height"] < 600
+    for words in "90% interval", "also in the training set", "labels are wrong", "rcal review":
+        assert words in page.inner_text("header")
+    assert "first five" not in page.inner_text("main"), "there are four classes"
+    assert re.search(r"(All \d+|\d+ of \d+), as given label", page.inner_text("#data"))
+
+
+def test_pictures_enlarge_and_the_page_follows_the_dark_mode(browser, hostile_run):
+    page = opened(browser, hostile_run)
+    page.locator("#wrong .picture").first.click()
+    assert page.locator("#wrong img").first.bounding_box()["width"] > 600
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+
+
+def test_an_estimate_is_called_one(browser, frozen, tmp_path):
+    succeeds("run", *frozen, f"out={tmp_path}")
+    lead = opened(browser, tmp_path).inner_text("#summary .lead")
+    assert "estimated" in lead and "{low:.1f} to {high:.1f}".format(**scores(tmp_path)["estimate"]) in lead
 
 
 def test_a_run_without_a_test_set_or_an_audit_says_so(browser, tiny, tmp_path):
     succeeds("run", *tiny, *ERM, "data.test=", "finetune.epochs=1", f"out={tmp_path}")
-    text = opened(browser, tmp_path).inner_text("main")
+    text = opened(browser, tmp_path).inner_text("body")
+    assert "How good" not in text and "each class" not in text
     assert "has no score" in text
     assert "has no audit" in text
 

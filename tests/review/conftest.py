@@ -1,0 +1,36 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.commands import succeeds
+from tests.support.images import COLOURS, picture, write_file
+
+JUNK = (230, 230, 20)
+
+
+@pytest.fixture(scope="session")
+def scraped_run(frozen, tmp_path_factory):
+    """A file's name starts with its true colour, and a fifth are misfiled.
+
+    12 yellow images lie under `grey`, and one image has a copy under another label.
+    """
+    root, random = tmp_path_factory.mktemp("scraped"), np.random.default_rng(0)
+    for label, ((name, colour), count) in enumerate(zip(COLOURS.items(), (90, 60, 40, 30), strict=True)):
+        for number in range(count):
+            folder = random.choice([other for other in COLOURS if other != name]) if number % 5 == 4 else name
+            write_file(root / "photos" / folder / f"{name}-{number}.png", picture([label, number], colour))
+    for number in range(12):
+        write_file(root / f"photos/grey/junk-{number}.png", picture([9, number], JUNK))
+    shutil.copy(root / "photos/red/red-0.png", root / "photos/blue/red-copy.png")
+    succeeds("run", *frozen, "model.name=resnet10t", f"data.train={root / 'photos'}", f"out={root / 'run'}")
+    return root / "run"
+
+
+@pytest.fixture
+def run(scraped_run, tmp_path):
+    return shutil.copytree(scraped_run, tmp_path / "run")
+
+
+def true_class(card):
+    return card["key"].split("/")[-1].split("-")[0]

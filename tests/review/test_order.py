@@ -1,0 +1,40 @@
+"""What is shown first, what looks alike, and what the random check draws."""
+
+import numpy as np
+import pytest
+
+from rcal_dist.method.estimate.interval import UNCHECKED
+from rcal_dist.method.estimate.lottery import Lottery
+from rcal_dist.review.likeness import Likeness
+from rcal_dist.review.priority import in_order
+
+
+def test_of_two_equal_suspects_the_rare_classs_comes_first():
+    labels, score = np.repeat([0, 1, 2], [500, 20, 500]), np.zeros(1020, np.float32)
+    score[[0, 500]] = 0.6
+    found = {"score": score, "weight": (1 - score) ** 2, "alternative_probability": score}
+    assert in_order(labels, found | {"alternative_label": np.full(1020, 2)}, 3)[:2].tolist() == [500, 0]
+
+
+def test_the_sketches_find_what_an_exact_search_finds(tmp_path):
+    random = np.random.default_rng(0)
+    rows = (
+        random.normal(size=(50, 64))[random.integers(50, size=20_000)] + random.normal(size=(20_000, 64))
+    ).astype("f2")
+    np.save(tmp_path / "embeddings.npy", rows)
+    (likeness := Likeness(tmp_path / "embeddings.npy", tmp_path / "review")).index()
+    units = rows.astype(float) / np.linalg.norm(rows.astype(float), axis=1, keepdims=True)
+    assert set(likeness.nearest(5, np.ones(20_000, bool))[:100]) == set(np.argsort(-units @ units[5])[:100])
+
+
+def test_the_random_checks_chances_are_those_that_it_states():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1], [1900, 100])
+    totals, rare = [], []
+    for _ in range(200):
+        lottery = Lottery(random.integers(2**64, size=2000, dtype=np.uint64), labels, np.bincount(labels))
+        sampled = lottery.tickets.argsort().argsort() < 100
+        chosen, chance, _ = lottery.sample(sampled, np.where(sampled, labels, UNCHECKED), labels[:, None])
+        totals.append(np.bincount(labels, chosen / chance))
+        rare.append(labels[chosen].mean())
+    assert np.mean(totals, 0) == pytest.approx([1900, 100], rel=0.03)
+    assert np.mean(rare) > 0.25
