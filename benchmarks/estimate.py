@@ -26,7 +26,7 @@ def measure(train: Labelled, test: Labelled, model: str, *settings: str) -> dict
     with finished_run(train, model, *settings, stages=("lof", "audit", "finetune", "evaluate")) as out:
         true = accuracy(head_of(out)(test.x), test)
         found = Predictions.load(out / "evaluate" / layout.PREDICTIONS_FILE)
-    truth = train.truth.numpy()[found.hashes.argsort().argsort()]
+    truth = train.truth.numpy()[found.hashes.argsort().argsort()]  # The hashes rise with the id.
     chance = np.full(len(truth), CHECKED / len(truth))
     chosen = np.random.default_rng(0).random(len(truth)) < chance
     sample = np.where(chosen, truth, UNCHECKED), [RandomSample(chosen, chance, found.draws)]

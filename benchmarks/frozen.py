@@ -18,11 +18,14 @@ from torch import Tensor
 from rcal_dist import atomic, layout
 from rcal_dist.config import load_config
 from rcal_dist.data.dataset import SKIPPED, UNKNOWN, write_dataset
+from rcal_dist.data.decisions import Decision, Decisions
+from rcal_dist.data.run_datasets import training_set
 from rcal_dist.data.transforms.central import as_floats, central_view
 from rcal_dist.distributed.world import join
 from rcal_dist.models.classifier import Head
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.pipeline.plan import STAGES
+from rcal_dist.pipeline.prepare import make_datasets
 from rcal_dist.stages.job import Job
 
 RESNET, DINO = "resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"
@@ -35,11 +38,9 @@ class Labelled(NamedTuple):
     y: Tensor
     truth: Tensor  # UNKNOWN for junk.
     classes: list[str]
-    verified: Tensor | None = None
 
     def rows(self, chosen: Tensor) -> "Labelled":
-        verified = None if self.verified is None else self.verified[chosen]
-        return Labelled(self.x[chosen], self.y[chosen], self.truth[chosen], self.classes, verified)
+        return Labelled(self.x[chosen], self.y[chosen], self.truth[chosen], self.classes)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -88,19 +89,29 @@ def load_junk(data: Path, name: str, work: Path, model: str) -> tuple[Labelled, 
 
 @contextmanager
 def finished_run(
-    train: Labelled, model: str, *settings: str, stages: Sequence[str] = ("lof", "audit", "finetune")
+    train: Labelled,
+    model: str,
+    *settings: str,
+    stages: Sequence[str] = ("lof", "audit", "finetune"),
+    reviewed: Sequence[int] = (),
 ) -> Iterator[Path]:
-    """The folder of `quickstart`'s stages after embedding. Hashes are random, and rise with the id."""
+    """The folder of `quickstart`'s stages after embedding. The true labels decide the images `reviewed`."""
     with tempfile.TemporaryDirectory() as name:
-        out, ids = Path(name), np.arange(len(train.y))
+        out, ids, names = Path(name), np.arange(len(train.y)), [*train.classes, None]
         hashes = np.sort(np.random.default_rng(0).integers(2**64, size=len(ids), dtype=np.uint64))
         index = dict.fromkeys(["shard", "offset", "size"], ids) | {"key": ids.astype(str), "hash": hashes}
         labels = {"label": train.y.numpy(), "truth": train.truth.clamp_min(UNKNOWN).numpy()}
-        labels |= {} if train.verified is None else {"verified": train.verified.numpy()}
         write_dataset(out / "dataset", pa.table(index | labels), SKIPPED.empty_table(), train.classes, [], "")
-        atomic.write_array(out / "embed" / layout.EMBEDDINGS_FILE, train.x.half())
-        own = f"data.train={out / 'dataset'}", f"out={out}", f"model.name={model}", "data.image_size=112"
+        own = [f"data.train={out / 'dataset'}", f"out={out}", f"model.name={model}", "data.image_size=112"]
+        if reviewed:
+            signed, path = hashes.view(np.int64).tolist(), out / layout.DECISIONS_FILE
+            made = [Decision(signed[i], str(i), names[train.y[i]], names[train.truth[i]]) for i in reviewed]
+            Decisions(path, create=True).add(made, sampled=False)
+            own.append(f"data.decisions={path}")
         config = load_config("quickstart", [*own, "data.workers=0", *settings])
+        make_datasets(config)
+        kept = training_set(config).column("offset")
+        atomic.write_array(out / "embed" / layout.EMBEDDINGS_FILE, train.x[kept].half())
         with join(config.runtime) as world:
             for stage in stages:
                 STAGES[stage].run(Job(config, world, logs=False), out / stage)

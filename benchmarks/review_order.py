@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.frozen import (
     DINO,
@@ -19,22 +18,13 @@ from benchmarks.frozen import (
     head_of,
     load,
     load_junk,
-    trained,
 )
 from benchmarks.runs import kept, parser, print_table
 from rcal_dist import layout
-from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.findings_file import load_findings
 from rcal_dist.review.priority import in_order, is_suspect
 
 DECISIONS = 300
-
-
-def decided(train: Labelled, ids: np.ndarray) -> Labelled:
-    """As `data.decisions` makes it: these images are verified under their true label, or dropped."""
-    chosen = torch.zeros(len(train.y), dtype=torch.bool).index_fill_(0, torch.from_numpy(ids).long(), True)
-    corrected = train._replace(y=train.truth.where(chosen, train.y), verified=chosen)
-    return corrected.rows(corrected.y != UNKNOWN)
 
 
 def gains(train: Labelled, test: Labelled, model: str, seed: int, *settings: str) -> dict[str, float]:
@@ -50,11 +40,11 @@ def gains(train: Labelled, test: Labelled, model: str, seed: int, *settings: str
         "score": np.argsort(-found["score"], kind="stable"),
         "page": page[is_suspect(train.y.numpy(), found)[page]],
     }
-    after = {
-        name: trained(decided(train, ids[:DECISIONS]), test, model, *own)["top1"]
-        for name, ids in orders.items()
-    }
-    return {"before": before} | {name: top1 - before for name, top1 in after.items()}
+    result = {"before": before}
+    for name, ids in orders.items():
+        with finished_run(train, model, *own, reviewed=ids[:DECISIONS].tolist()) as out:
+            result[name] = accuracy(head_of(out)(test.x), test) - before
+    return result
 
 
 def rows(data: Path, work: Path, settings: list[str], backbone: str, seeds: int) -> Iterator[list[object]]:

@@ -89,7 +89,7 @@ class RunFolder(OwnedFolder):
 def next_step(out: Path) -> str:
     summary, run = layout.read_json(out / "audit" / layout.SUMMARY_FILE), shlex.quote(str(shortened(out)))
     if suspects := summary.get("num_mislabelled", 0) + summary.get("num_outliers", 0):
-        return f"look at the {suspects:,} suspect images, with `rcal review {run}`"
+        return f"look at the {suspects:,} flagged images, with `rcal review {run}`"
     return f"classify new images, with `rcal predict {run} IMAGES --out predictions.csv`"
 
 

@@ -32,6 +32,7 @@ REQUESTS = {
     "A later page": "images?start=100000&",
     "A filter by class and kind": "images?label=7&kind=outlier&",
     "A filter by pair and state": "images?label=7&suggested=8&state=any&",
+    "The surest first": "images?order=surest&",
     "Duplicates": "images?kind=duplicate&",
     "An image beside typical ones": "images/12345?",
     "Progress": "progress?",

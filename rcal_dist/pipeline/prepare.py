@@ -9,7 +9,7 @@ from rcal_dist.console import say, warn
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.decisions import read_decisions
 from rcal_dist.data.ingest.any_source import make_dataset
-from rcal_dist.data.ingest.decided import apply_decisions, rows_in
+from rcal_dist.data.ingest.decided import apply_decisions, before_review
 from rcal_dist.data.ingest.describe import describe, doubts
 from rcal_dist.data.run_datasets import Wanted, made_datasets, reviewed_key, wanted_datasets
 from rcal_dist.errors import UserError
@@ -95,12 +95,10 @@ def _announce(dataset: Dataset, earlier: str | None) -> None:
 
 
 def _announce_review(source: Dataset, reviewed: Dataset) -> None:
-    ids = rows_in(source, reviewed)
-    relabelled = reviewed.labels != source.labels[ids]
-    kept = reviewed.column("verified") & ~source.column("verified")[ids] & ~relabelled
-    say(
-        f"decisions: {kept.sum():,} kept, {relabelled.sum():,} relabelled, {len(source) - len(ids):,} dropped"
-    )
+    first, trusted = before_review(source, reviewed)
+    relabelled, dropped = reviewed.labels != first, len(source) - len(reviewed)
+    kept = reviewed.column("verified") & ~trusted & ~relabelled
+    say(f"decisions: {kept.sum():,} kept, {relabelled.sum():,} relabelled, {dropped:,} dropped")
 
 
 def _note(out: Path, made: dict[str, str]) -> None:

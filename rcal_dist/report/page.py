@@ -56,7 +56,7 @@ def write_report(config: Config) -> Path:
 
 def _with_code(text: str) -> Markup:
     """Text between backticks becomes code."""
-    return Markup(re.sub(r"`(.*)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`(.*)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _shortened(value: object) -> str:

@@ -41,15 +41,15 @@ def card(listing: Listing, image: int) -> dict[str, Any]:
 
 
 def _reason(found: dict[str, Any], label: int, suggests: bool, classes: list[str]) -> str:
-    def chance(probability: float) -> str:
-        return f"{min(probability, 0.99):.0%}"
+    def worded(likely: str, possible: str, probability: float) -> str:
+        return f"{likely if probability > 0.5 else possible} ({min(probability, 0.99):.0%})"
 
+    score, junk = found["score"], found["outlier_probability"]
     if suggests:
-        return (
-            f"Looks like {classes[found['alternative_label']]} ({chance(found['alternative_probability'])})"
-        )
-    if found["score"] > DOUBTFUL and found["outlier_probability"] > found["score"] / 2:
-        return f"Looks like none of the classes ({chance(found['outlier_probability'])})"
-    if found["score"] > DOUBTFUL:
-        return f"Does not fit its label ({chance(found['score'])})"
-    return "" if label == UNKNOWN or not found["score"] else "Fits its label"
+        name = classes[found["alternative_label"]]
+        return worded(f"Looks like {name}", f"May be {name}", found["alternative_probability"])
+    if score > DOUBTFUL and junk > score / 2:
+        return worded("Fits no class", "May fit no class", junk)
+    if score > DOUBTFUL:
+        return worded("Fits its label badly", "May be mislabelled", score)
+    return "Fits its label" if label != UNKNOWN and score else ""

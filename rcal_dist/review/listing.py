@@ -21,6 +21,7 @@ TYPICAL, PAIRS = 8, 50
 class Filter(BaseModel):
     kind: Literal["suspect", "mislabelled", "outlier", "duplicate", "unlabelled", "all"] = "suspect"
     state: Literal["open", "keep", "relabel", "drop", "decided", "any"] = "open"
+    order: Literal["worth", "surest"] = "worth"
     label: NonNegativeInt | None = None
     suggested: NonNegativeInt | None = None
     like: NonNegativeInt | None = None  # An image's id.
@@ -91,6 +92,10 @@ class Listing:
         return ids[:-1]
 
     @cached_property
+    def _surest(self) -> NDArray[np.int32]:
+        return np.argsort(-self.found["score"]).astype(np.int32)
+
+    @cached_property
     def _duplicates(self) -> Ids:
         """Side by side. Groups whose labels disagree come first."""
         ids = np.flatnonzero(self.group >= 0)
@@ -119,12 +124,14 @@ class Listing:
             return self._ids[likeness.nearest(row, among)]
         if wanted.cluster is not None and wanted.label is not None:
             return np.concatenate([np.zeros(0, np.intp), *self.clusters(wanted.label)[wanted.cluster :][:1]])
-        return self._duplicates if wanted.kind == "duplicate" else self.order
+        if wanted.kind == "duplicate":
+            return self._duplicates
+        return self.order if wanted.order == "worth" else self._surest
 
     def _matching(self, wanted: Filter) -> NDArray[np.bool_]:
         found, labels, decided = self.found, self.labels, self.state.decided
         kinds = {
-            "suspect": lambda: is_suspect(labels, found),
+            "suspect": lambda: is_suspect(labels, found) | (decided != UNDECIDED),
             "mislabelled": lambda: found["mislabelled"],
             "outlier": lambda: found["outlier"],
             "unlabelled": lambda: labels == UNKNOWN,

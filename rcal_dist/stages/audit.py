@@ -11,6 +11,7 @@ from torch import Tensor
 from rcal_dist import atomic
 from rcal_dist.console import say, warn
 from rcal_dist.data.dataset import content_hash
+from rcal_dist.data.ingest.decided import before_review
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped, UserError
@@ -29,7 +30,11 @@ BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 def run(job: Job, folder: Path) -> None:
     train = job.train
     labels, verified = train.labels, train.column("verified")
-    found = audit(stored_embeddings(job), labels, len(train.classes), job.world, job.config.seed, verified)
+    # People correct the plainest errors, and without those the audit would take the rest for right labels.
+    first, trusted = before_review(job.unreviewed, train)
+    found = audit(stored_embeddings(job), first, len(train.classes), job.world, job.config.seed, trusted)
+    if len(ids := np.flatnonzero(verified & ~trusted)):
+        found = method.settle(found, *(torch.from_numpy(x).long() for x in (ids, first[ids], labels[ids])))
 
     def write() -> None:
         save_findings(folder / FINDINGS_FILE, vars(found))
@@ -72,7 +77,8 @@ def stored_audit(job: Job) -> method.Audit:
 def _inputs(job: Job) -> Inputs:
     keys = "\n".join(job.train.table(["key"])["key"].to_pylist()).encode()
     shown = [content_hash(keys), content_hash(job.train.column("truth").data)]
-    return job.config.select("seed") | {"labels": job.train.labels_digest, "keys and truth": shown}
+    first = {"first labels": job.unreviewed.labels_digest} if job.config.data.decisions else {}
+    return job.config.select("seed") | first | {"labels": job.train.labels_digest, "keys and truth": shown}
 
 
 def _check(job: Job) -> None:
@@ -84,7 +90,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=2,
+    version=3,
     wanted=lambda config: config.recipe != "erm",
     reads=lambda config: ["embed", "lof"],
     inputs=_inputs,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.data.dataset import UNKNOWN
-from rcal_dist.data.ingest.decided import rows_in, sampled_hashes
+from rcal_dist.data.ingest.decided import before_review, sampled_hashes
 from rcal_dist.layout import PREDICTIONS_FILE, SCORES_FILE
 from rcal_dist.method.estimate.imputation import impute, noise_is_evident
 from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, verified_sample
@@ -59,9 +59,9 @@ def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]
     """Also gives the reasons why the estimate may mislead."""
     train, config = job.train, job.config
     # An image that was reviewed counts here with its first label, so that the noise stays as it was.
-    first = rows_in(job.unreviewed, train)[ids]
-    verified = job.unreviewed.column("verified")[first] | (job.unreviewed.labels[first] == UNKNOWN)
-    labels = torch.from_numpy(np.where(verified, train.labels[ids], job.unreviewed.labels[first])).long()
+    first, verified = (column[ids] for column in before_review(job.unreviewed, train))
+    verified |= first == UNKNOWN
+    labels = torch.from_numpy(np.where(verified, train.labels[ids], first)).long()
     junk = stored_audit(job).outlier_probability[ids] if config.uses("audit") else torch.zeros(len(ids))
     stated = config.estimate.verified_at_random
     at_random = bool(verified.any()) and (looks_random(logits, verified) if stated is None else stated)
@@ -92,9 +92,7 @@ def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]
 def summarise(job: Job, ids: Ids, predictions: Predictions, source: str) -> dict[str, Any]:
     train, unreviewed = job.train, job.unreviewed
     truth = np.where(train.column("verified")[ids], train.labels[ids], UNCHECKED)
-    lottery = Lottery(
-        predictions.hashes, unreviewed.labels[rows_in(unreviewed, train)[ids]], unreviewed.class_counts
-    )
+    lottery = Lottery(predictions.hashes, before_review(unreviewed, train)[0][ids], unreviewed.class_counts)
     samples = [
         *verified_sample(predictions.verified, predictions.blind_draws),
         lottery.sample(np.isin(predictions.hashes, sampled_hashes(train)), truth, predictions.draws),

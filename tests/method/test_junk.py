@@ -93,6 +93,16 @@ def test_verified_rows_are_never_flagged_and_settle_what_a_label_means():
     assert not found.score[verified].any() and (found.weight[verified] == 1).all()
 
 
+def test_verified_rows_that_fit_their_label_change_little_for_the_others():
+    embeddings, truth = clusters([1500, 500, 60], dim=64)
+    labels = add_noise(truth, 3, 0.3, "prior", np.random.default_rng(0))
+    verified = (np.arange(len(truth)) % 10 == 0) & (labels == truth)
+    before, after = (
+        rcal_dist.audit(embeddings, labels, each).issue_score[~verified] for each in (None, verified)
+    )
+    assert (before - after).abs().mean() < 0.02
+
+
 @pytest.mark.parametrize(("classes", "each", "dim"), [(2, 300, 4), (3, 30, 64), (10, 100, 64), (500, 6, 64)])
 def test_shuffled_labels_are_chance_and_heavy_noise_is_not(classes, each, dim):
     for seed in range(10):

@@ -72,6 +72,7 @@ def test_the_first_screen_has_the_score_its_caveat_the_noise_and_the_next_step(b
     assert page.locator("header").bounding_box()["height"] < 600
     for words in "90% interval", "also in the training set", "labels are wrong", "rcal review":
         assert words in page.inner_text("header")
+    assert page.inner_text("#next code").startswith("rcal review /")
     assert "first five" not in page.inner_text("main"), "there are four classes"
     assert re.search(r"(All \d+|\d+ of \d+), as given label", page.inner_text("#data"))
 

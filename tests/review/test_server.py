@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -131,6 +132,23 @@ def test_decisions_outlive_repacking_and_name_the_users_files(run, scraped_run, 
     assert len(trained) == 220 and all(true_class({"key": key}) == label for key, label in trained.items())
     with reviewing(run) as review:
         assert review.cards(kind="all") == [] and len(review.cards(kind="all", state="drop")) == 12
+
+
+def test_decisions_settle_their_images_and_leave_the_other_findings(run):
+    before = {row["key"]: row for row in read_rows(run / "audit/samples.csv")}
+    with reviewing(run) as review:
+        review.decide(
+            "accept", settled := [c for c in review.cards(kind="mislabelled") if c["group"] < 0][:30]
+        )
+    rate = json.loads((run / "audit/summary.json").read_text())["noise_rate"]
+    succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
+    for row in read_rows(run / "audit/samples.csv"):
+        assert row["issue_score"] == (
+            "0.0" if row["key"] in keys(settled) else before[row["key"]]["issue_score"]
+        )
+    assert json.loads((run / "audit/summary.json").read_text())["noise_rate"] == pytest.approx(
+        rate - 30 / 233, abs=0.01
+    )
 
 
 def test_the_random_check_hides_the_suggestion_and_narrows_the_estimate_of_the_next_run(run):

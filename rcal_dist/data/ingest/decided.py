@@ -49,6 +49,12 @@ def apply_decisions(source: Dataset, decisions: Sequence[Decision], prefix: Path
     return dataset
 
 
+def before_review(source: Dataset, reviewed: Dataset) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """By the ids of `reviewed`: each first label, and whether it came as verified and still stands."""
+    ids = rows_in(source, reviewed)
+    return source.labels[ids], source.column("verified")[ids] & (source.labels[ids] == reviewed.labels)
+
+
 def sampled_hashes(dataset: Dataset) -> NDArray[np.uint64]:
     """The images that were decided in the random check."""
     path = dataset.folder / SAMPLED_FILE

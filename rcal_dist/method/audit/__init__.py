@@ -8,8 +8,8 @@ The terms are then refitted with doubtful rows weighted down. They never train o
 relabelling, rare classes drift into their large neighbors.
 """
 
-from rcal_dist.method.audit.findings import Audit
+from rcal_dist.method.audit.findings import Audit, settle
 from rcal_dist.method.audit.rounds import MAX_CLASSES
 from rcal_dist.method.audit.whole import audit
 
-__all__ = ["MAX_CLASSES", "Audit", "audit"]
+__all__ = ["MAX_CLASSES", "Audit", "audit", "settle"]

@@ -1,6 +1,6 @@
 """From probabilities to verdicts: flags, suggestions, training weights, and what each class suffers from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -78,4 +78,26 @@ def conclude(
         confused_with=confused_with,
         confused_count=confused_count,
         informative=torch.tensor(informative),
+    )
+
+
+def settle(found: Audit, ids: Tensor, before: Tensor, after: Tensor) -> Audit:
+    """The findings once a person has given these rows, audited under `before`, their true labels."""
+    size, was_labelled, label = len(found.flips), before >= 0, before.clamp_min(0)
+    wrong, junk, moved = (
+        column[ids] * was_labelled
+        for column in (found.score, found.outlier_probability, found.alternative_probability)
+    )
+    alternative = found.alternative_label[ids]
+    presumed = sum_by(label, (1 - wrong) * was_labelled, size) + sum_by(alternative, moved, size)
+    listed = moved[:, None] * (found.confused_with[label] == alternative[:, None])
+    cleared = "score", "outlier_probability", "mislabelled", "outlier", "alternative_probability"
+    return replace(
+        found,
+        **{name: getattr(found, name).index_fill(0, ids, 0) for name in cleared},
+        weight=found.weight.index_fill(0, ids, 1),
+        class_sizes=(found.class_sizes - presumed).relu() + after.bincount(minlength=size),
+        flips=(found.flips - sum_by(label, wrong - junk, size)).relu(),
+        junk=(found.junk - sum_by(label, junk, size)).relu(),
+        confused_count=found.confused_count.index_add(0, label, -listed).relu(),
     )

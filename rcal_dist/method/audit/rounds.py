@@ -23,7 +23,7 @@ EM_STEPS = 6
 CELLS = 2**21  # Rows × classes that are held at once.
 CHANCE_ROWS, JUNK_ROWS = 8192, 65_536
 REFIT_POWER = 0.5
-ANCHOR_ROWS = 20.0  # This many verified rows count for as much as all the others under their label.
+ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Auditor:
         y, self.space = self.y, fit_space(self.embeddings, self.mine, self.all_reduce, self.seed)
         self.length, self.leverage = self._joined(self.space.measure(z) for _, z in self._blocks(self.mine))
         self.given = y.bincount(minlength=self.num_classes).float()
-        self.junk = torch.zeros(len(y))
+        self.junk, self.contradicted = torch.zeros(len(y)), torch.zeros(self.num_classes)
         self.model = NoiseModel(self.given, *torch.tensor([(term.FACTOR, term.PRIOR) for term in terms()]).T)
         # Shuffled from an order that the values fix, so that the order of rows and classes changes nothing.
         (key,) = self._joined([z[:, :64].double().cumsum(1).sum(1)] for _, z in self._blocks(self.mine))
@@ -86,16 +86,28 @@ class Auditor:
                 self.junk = junk_probability(signs, y, self.given, self.junk, some) * ~verified
             # The square root keeps hard but right rows, without which a class shrinks to its core.
             trust = support.maximum((1 - beliefs.wrong) ** REFIT_POWER) * (1 - self.junk)
+            self._note_contradictions(support)
         assert beliefs
         self.distance = signs.distance
         return conclude(
             y, self.num_classes, verified, beliefs, self.junk, support, self.distance, informative
         )
 
+    def _note_contradictions(self, support: Tensor) -> None:
+        """How far each label's verified rows look like other classes. Only then must they outweigh the rest.
+
+        Otherwise they would drag its mean away, for people check the hard rows.
+        """
+        against = sum_by(self.y, self.verified * (1 - support ** (1 / noise.SUPPORT_POWER)), self.num_classes)
+        share = against / sum_by(self.y, self.verified, self.num_classes).clamp_min(1)
+        self.contradicted = self.contradicted.maximum(share**2)
+
     def _fit_terms(self, trust: Tensor, last: bool) -> None:
         y, space, size = self.y, self.space, self.num_classes
         totals = sum_by(y, trust, size)
-        boost = ((totals - sum_by(y, self.verified, size)) / ANCHOR_ROWS).clamp_min(1)
+        anchors = sum_by(y, self.verified, size)
+        boost = self.contradicted * (totals - anchors) / (anchors / 2).clamp_min(ANCHOR_ROWS)
+        boost = boost.clamp_min(1)
         weight = trust * torch.where(self.verified, boost[y], 1)
         self.weight = weight * (totals / sum_by(y, weight, size).clamp_min(1e-9))[y]
 

@@ -28,6 +28,8 @@ function showFilters() {
   $("[name=state]").value = filter.state ?? "open";
   $("[name=pair]").value = "suggested" in filter ? `${filter.label},${filter.suggested}` : "";
   $("[name=pair]").hidden = special || !about.pairs.length;
+  $("[name=order]").value = filter.order ?? "worth";
+  $("[name=order]").hidden = special || filter.kind === "duplicate";
   $("#back").hidden = !special;
   $("#suspects .choose-class").textContent = "label" in filter ? `Label: ${className(filter.label)}` : "Any label";
 }
@@ -43,8 +45,10 @@ async function loadMore() {
     "like" in filter ? "The most alike come first. Shift-click the last one that belongs, and decide them together."
     : "cluster" in filter ? "The cluster's centre comes first."
     : filter.kind === "duplicate" ? "Copies stand side by side. Of exact copies that you keep, training uses one."
-    : "Those most worth a look come first.";
+    : filter.order === "surest" ? "The likeliest wrong labels come first."
+    : "Rare classes and close calls come first, because training already ignores the plain cases.";
   $("#heading").textContent = total ? `${count(cards.length)} of ${images(total)}. ${order}` : "No image matches.";
+  if ("like" in filter) $("#heading").prepend(picture(Number(filter.like)));
   mark();
 }
 
@@ -91,12 +95,15 @@ function mark() {
     classList.toggle("selected", wholeList || selected.has(place));
     classList.toggle("settled", Boolean(card.verdict));
   });
-  $("#chosen").textContent = wholeList ? `All ${count(total)} selected` : selected.size ? `${selected.size} selected` : "";
-  const onward = selected.size && selected.size === openPlaces().length && next !== null;
-  $("[data-key=all]").textContent = wholeList ? "Unselect" : onward ? `Select all ${count(total)}` : "Select all shown";
+  $("#chosen").textContent = wholeList ? "All that match" : selected.size ? `${selected.size} selected` : "";
+  const everyShown = selected.size && selected.size === openPlaces().length;
+  const further = wholeList || !canSelectMore() ? "Unselect" : "Select all that match";
+  $("[data-key=all]").textContent = everyShown ? further : "Select all shown";
 }
 
-const openPlaces = () => [...cards.keys()].filter((place) => !cards[place].verdict || filter.state);
+const openPlaces = () => [...cards.keys()].filter((place) => !cards[place].verdict || (filter.state ?? "open") !== "open");
+// Only open images can be decided unseen, and a list by likeness has no natural end.
+const canSelectMore = () => next !== null && !("like" in filter) && (filter.state ?? "open") === "open";
 const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 
 async function move(place) {
@@ -124,7 +131,7 @@ function selectTo(place) {
 
 function selectAll() {
   const everyShown = selected.size === openPlaces().length;
-  if (wholeList || (everyShown && next === null)) unselect();
+  if (wholeList || (everyShown && !canSelectMore())) unselect();
   else if (everyShown) wholeList = true;
   else openPlaces().forEach((place) => selected.add(place));
   mark();

@@ -15,7 +15,7 @@ function showFinish() {
     tile(`about ${count(progress.left)}`, "wrong labels left", `among ${count(about.images)} images`),
   );
   $("#advice").textContent = recent
-    ? `Of your last ${recent} decisions, ${changed} changed something. When few of the suspects do, you can stop.`
+    ? `Of your last ${recent} decisions, ${changed} changed something. You can stop once few of the surest suspects do.`
     : "Nothing is decided yet.";
   $("#command").textContent = about.command;
 }
@@ -33,6 +33,7 @@ async function showScreen() {
   $("#actions").hidden = !screen.keys.k;
   $("#chosen").textContent = "";
   document.activeElement.blur();
+  scrollTo(0, 0);
   showProgress(await api("progress"));
   await screen.show(route());
 }

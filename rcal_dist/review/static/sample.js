@@ -32,8 +32,9 @@ async function showEstimate() {
     tile(count(checked), "checked at random"),
   ];
   $("#estimate").replaceChildren(...tiles.filter(Boolean));
+  const earlier = before && checked ? `Without your decisions, the interval is ${range(before)}. ` : "";
   $("#estimate-note").textContent = before
-    ? `Without this review's decisions, the interval is ${range(before)}. A few hundred answers narrow it well.`
+    ? `${earlier}It takes a few hundred answers to narrow the interval much.`
     : "There is no estimated accuracy to narrow: that takes a finished run without a test set.";
 }
 
