@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from rcal_dist.config.backbone_presets import adjusted
 from rcal_dist.config.schema import Config, Section, flatten
 from rcal_dist.errors import UserError, suggestion
-from rcal_dist.layout import CONFIG_FILE, past_settings
+from rcal_dist.layout import CONFIG_FILE, DECISIONS_FILE, past_settings
 from rcal_dist.redaction import redact
 
 PRESETS = Path(__file__).parent.parent / "presets"
@@ -101,7 +101,10 @@ def _read(name: str | Path) -> Mapping[str, Any]:
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold settings as `key: value` lines.")
     if path.name == CONFIG_FILE and tree.get("out") in [job["out"] for job in past_settings(path.parent)]:
-        tree["out"] = path.parent  # A copied run's file still names the original.
+        # A copied run's file still names the original.
+        if (data := tree.get("data", {})).get("decisions") == str(Path(tree["out"], DECISIONS_FILE)):
+            data["decisions"] = path.parent / DECISIONS_FILE
+        tree["out"] = path.parent
     return tree
 
 

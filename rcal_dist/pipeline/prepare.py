@@ -15,7 +15,7 @@ from rcal_dist.data.run_datasets import Wanted, made_datasets, reviewed_key, wan
 from rcal_dist.errors import UserError
 from rcal_dist.models.encoder import own_image_size
 from rcal_dist.ownership import OwnedFolder
-from rcal_dist.run_folder import RunFolder, busy
+from rcal_dist.run_folder import RunFolder, busy, shortened
 
 FORMAT_VERSION = 1
 
@@ -86,7 +86,7 @@ def _make(wanted: Wanted, parent: Path) -> Dataset:
 
 
 def _announce(dataset: Dataset, earlier: str | None) -> None:
-    say("\n".join(describe(dataset)))
+    say("\n".join(describe(dataset)).replace(str(dataset.folder), str(shortened(dataset.folder)), 1))
     for doubt in doubts(dataset):
         warn(doubt)
     if earlier:

@@ -14,6 +14,7 @@ from rcal_dist.ownership import OwnedFolder
 Rows = NDArray[np.intp]
 
 BITS, CANDIDATES, BLOCK_ROWS = 256, 4096, 2048
+SECONDS_FOR_FIRST_PAGE = 1
 MOST_CLUSTERS, KMEANS_STEPS = 24, 15
 
 
@@ -29,7 +30,9 @@ class Likeness:
 
     def start_indexing(self) -> None:
         if not self.indexed:
-            threading.Thread(target=self.index, daemon=True).start()
+            timer = threading.Timer(SECONDS_FOR_FIRST_PAGE, self.index)
+            timer.daemon = True
+            timer.start()
 
     def index(self) -> None:
         """Made once for these embeddings, and kept."""

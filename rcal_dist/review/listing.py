@@ -93,7 +93,8 @@ class Listing:
 
     @cached_property
     def _surest(self) -> NDArray[np.int32]:
-        return np.argsort(-self.found["score"]).astype(np.int32)
+        steps = ((1 - self.found["score"]) * (2**16 - 1)).astype(np.uint16)  # These sort in linear time.
+        return np.argsort(steps, kind="stable").astype(np.int32)
 
     @cached_property
     def _duplicates(self) -> Ids:

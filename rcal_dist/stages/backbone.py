@@ -2,6 +2,7 @@
 
 import torch
 
+from rcal_dist.console import warn
 from rcal_dist.errors import UserError
 from rcal_dist.layout import BACKBONE_FILE
 from rcal_dist.models.encoder import Encoder
@@ -30,7 +31,10 @@ def pretrained_encoder(job: Job) -> Encoder:
 
 
 def check_encoder(job: Job) -> None:
-    initial_encoder(job)
+    encoder = initial_encoder(job)
+    patch = getattr(getattr(encoder.backbone, "patch_embed", None), "patch_size", [1])[0]
+    if rest := encoder.image_size % patch:
+        warn(f"{encoder.name} reads patches of {patch} px, so it ignores {rest} px of each image's edge.")
     job.reader.check()
 
 

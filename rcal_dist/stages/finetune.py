@@ -241,7 +241,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=2,
+    version=3,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,

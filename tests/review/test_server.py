@@ -130,7 +130,7 @@ def test_decisions_outlive_repacking_and_name_the_users_files(run, scraped_run, 
     assert "13 dropped" in output, "the junk, and one copy"
     trained = labels(dataset_at(run).folder)
     assert len(trained) == 220 and all(true_class({"key": key}) == label for key, label in trained.items())
-    with reviewing(run) as review:
+    with reviewing(run.rename(tmp_path / "moved")) as review:
         assert review.cards(kind="all") == [] and len(review.cards(kind="all", state="drop")) == 12
 
 
