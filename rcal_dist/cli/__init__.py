@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from rcal_dist.cli import datasets, results, review, runs
+from rcal_dist.distributed import preemption
 from rcal_dist.errors import Stopped, UserError
 from rcal_dist.redaction import redact
 
@@ -54,6 +55,8 @@ def main() -> None:
 def _report(error: Exception) -> NoReturn:
     # Most mistakes strike all ranks. Rank 0 reports, and the launcher ends the others while they wait here.
     if os.environ.get("RANK", "0") != "0":
+        if preemption.requested():  # The launcher's signal came while the job was still listening.
+            os._exit(MISTAKE)
         time.sleep(SECONDS_FOR_MAIN_RANK_TO_REPORT)
     print(redact(f"error: {error}"), file=sys.stderr, flush=True)
     if os.environ.get("WORLD_SIZE", "1") != "1":
