@@ -21,7 +21,7 @@ CASES = {
     "DINOv2-S at 168 px, frozen: `quickstart`": ["quickstart"],
     "ResNet-18 at 160 px, frozen": ["quickstart", "model.name=resnet18.a1_in1k", "data.image_size=160"],
     "DINOv2-S at 112 px, adapters": ["quickstart", SMALL, "finetune.adapter_rank=8", *TRAINED],
-    "DINOv2-B at 224 px, frozen: `best`": ["best"],
+    "DINOv2-B at 168 px, frozen": ["best", "data.image_size=168"],
 }
 
 
