@@ -6,7 +6,8 @@ from typing import Any
 
 CONFIG_FILE, REPORT_FILE, LOCK_FILE = "config.yaml", "report.html", ".lock"
 LOG_FILE, EVENTS_FILE, SYNC_LOG_FILE = "metrics.jsonl", "tracking/events.jsonl", "tracking/mlflow_sync.log"
-LOGGED_MODEL, DECISIONS_FILE = "tracking/model", "review/decisions.sqlite"
+LOGGED_MODEL, REVIEW = "tracking/model", "review"
+DECISIONS_FILE = f"{REVIEW}/decisions.sqlite"
 MODEL_FILE = "model.safetensors"
 CURRENT_MODEL = f"model/{MODEL_FILE}"
 UNFINISHED, PREVIOUS, DATASETS = "unfinished", "previous", "datasets"

@@ -86,4 +86,4 @@ def _pack(table: pd.DataFrame, root: Path, folder: Path) -> Dataset:
         for key, label, flag in zip(table["key"], table["label"], verified, strict=True)
     ]
     listing = Listing(samples, understood={"source": str(root.absolute())})
-    return pack([listing], (folder / layout.DECISIONS_FILE).with_name("dataset"), name_by_origin=True)
+    return pack([listing], folder / layout.REVIEW / "dataset", name_by_origin=True)

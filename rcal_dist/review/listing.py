@@ -10,6 +10,7 @@ from pydantic import BaseModel, NonNegativeInt
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.ingest.decided import DROPPED, UNDECIDED
 from rcal_dist.errors import UserError
+from rcal_dist.layout import REVIEW
 from rcal_dist.review.likeness import Likeness
 from rcal_dist.review.priority import in_order, is_suspect
 from rcal_dist.review.state import Ids, State
@@ -37,7 +38,7 @@ class Listing:
             subject.dataset.labels,
         )
         self.order = in_order(self.labels, self.found, len(subject.dataset.classes))
-        self.likeness = subject.embeddings and Likeness(subject.embeddings, subject.decisions.parent)
+        self.likeness = subject.embeddings and Likeness(subject.embeddings, subject.folder / REVIEW)
         self._clusters: dict[int, list[Ids]] = {}
         # An image's group of duplicates is named by one of them.
         original, copies = self.found["duplicate_of"], state.first_copies()
