@@ -24,7 +24,7 @@ from rcal_dist.stages.held_out import LEAST_HELD_OUT, Ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.unseen import unseen_logits
 
-NOTABLE_NOISE, CLEAR_PATTERN, FEW_IMAGES = 0.03, 0.5, 3
+CLEAR_PATTERN, FEW_IMAGES = 0.5, 3
 CAVEATS = {
     "one class": "The training set has only one class, so the score says nothing.",
     "chance": "The predictions agree with the labels no better than chance, so no noise is corrected for.",
@@ -119,9 +119,7 @@ def test_noise(job: Job, logits: Tensor, labels: Tensor) -> tuple[float, list[st
     rows = Observed(
         _balanced(job, logits), labels, torch.zeros(len(labels), dtype=torch.bool), torch.ones(len(labels))
     )
-    predicted = logits.argmax(1)
-    found = impute(rows, predicted)
-    if found.noise < NOTABLE_NOISE or not noise_is_evident(rows):
+    if not noise_is_evident(rows) or not (found := impute(rows, predicted := logits.argmax(1))).informative:
         return 0.0, []
     counts = labels.bincount(minlength=logits.shape[1]).numpy()
     scores = balanced_accuracy(predicted.numpy(), found.draws.numpy(), counts, found.allowance.numpy())

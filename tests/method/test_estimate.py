@@ -57,6 +57,13 @@ def test_noise_is_evident_only_where_there_is_some():
     assert [noise_is_evident(observed(*generated(0, noise=rate)[:2])) for rate in (0, 0.2)] == [False, True]
 
 
+def test_a_models_own_habit_is_not_taken_for_noise():
+    logits, labels, _ = generated(0, noise=0)
+    confused = np.flatnonzero(labels == 4)[::2]
+    logits[confused] = logits[confused][:, [0, 1, 2, 4, 3, 5]]
+    assert not noise_is_evident(observed(logits, labels))
+
+
 def test_right_labels_give_the_plain_score():
     logits, _, truth = generated(0, count=200)
     scores = balanced_accuracy(logits.argmax(1).numpy(), truth[:, None], np.bincount(truth))

@@ -58,9 +58,12 @@ def impute(rows: Observed, predicted: Tensor, seed: int = 0) -> Imputation:
 
 
 def noise_is_evident(rows: Observed) -> bool:
-    """Whether wrong labels explain the labels clearly better than a model that is merely unsure."""
-    noiseless = rows._replace(exact=torch.ones_like(rows.exact))
-    return LabelModel(rows).fit().log_likelihood > LabelModel(noiseless).fit(2).log_likelihood + LOG_ODDS
+    """Whether wrong labels explain the labels clearly better than a model that is merely unsure.
+
+    A model's own habitual mistakes pass for a few percent of noise, so less than that is never evident.
+    """
+    fit, noiseless = LabelModel(rows).fit(), LabelModel(rows._replace(exact=torch.ones_like(rows.exact)))
+    return fit.noise >= SOME_NOISE and fit.log_likelihood > noiseless.fit(2).log_likelihood + LOG_ODDS
 
 
 def _by_the_images(rows: Observed, fit: Fit) -> tuple[float, Tensor]:
