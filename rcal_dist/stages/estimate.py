@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.ingest.decided import before_review, sampled_hashes
+from rcal_dist.errors import some_of
 from rcal_dist.layout import PREDICTIONS_FILE, SCORES_FILE
 from rcal_dist.method.estimate.imputation import impute, noise_is_evident
 from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, verified_sample
@@ -24,12 +26,14 @@ from rcal_dist.stages.held_out import LEAST_HELD_OUT, Ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.unseen import unseen_logits
 
-CLEAR_PATTERN, FEW_IMAGES = 0.5, 3
+CLEAR_PATTERN, FEW_IMAGES, OUTVOTING_IMAGES = 0.5, 3, 10
 CAVEATS = {
     "one class": "The training set has only one class, so the score says nothing.",
     "chance": "The predictions agree with the labels no better than chance, so no noise is corrected for.",
     "pattern": "The wrong labels go to particular classes, as people's mistakes do. The estimate is then "
     "often too low. The random check of `rcal review` settles it.",
+    "outvoted": "The model puts more images of {outvoted} in one other class than in their own. The estimate "
+    "takes those labels for wrong. If it is the model that is wrong, the estimate is far too high.",
     "not random": "The verified images do not look like a random sample, so they count only for themselves. "
     "If they are one, set estimate.verified_at_random=true.",
     "scarce": "Classes with hardly any image to score ({scarce:,}) take the recall of others of their size.",
@@ -83,10 +87,20 @@ def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]
         "one class": len(scored) == 1,
         "chance": not found.informative,
         "pattern": found.patterned > CLEAR_PATTERN and not (at_random or len(sampled_hashes(train))),
+        "outvoted": (outvoted := _outvoted(labels.numpy(), predictions.predicted, train.classes)),
         "not random": verified.any() and not at_random and stated is None,
         "scarce": (scarce := np.count_nonzero(scored < FEW_IMAGES)),
     }
-    return predictions, [CAVEATS[name].format(scarce=scarce) for name, applies in applying.items() if applies]
+    details = {"scarce": scarce, "outvoted": some_of(outvoted, 5)}
+    return predictions, [CAVEATS[name].format(**details) for name, applies in applying.items() if applies]
+
+
+def _outvoted(labels: Ids, predicted: NDArray[np.integer], classes: list[str]) -> list[str]:
+    """There the labels cannot tell a model's blind spot from a habit of the labellers."""
+    pairs, counts = np.unique(np.stack([labels, predicted]), axis=1, return_counts=True)
+    agreeing = np.bincount(labels[labels == predicted], minlength=len(classes))
+    lost = (counts > agreeing[pairs[0]]) & (counts >= OUTVOTING_IMAGES)
+    return [classes[label] for label in np.unique(pairs[0, lost])]
 
 
 def summarise(job: Job, ids: Ids, predictions: Predictions, source: str) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def test_the_command_on_any_ranks_equals_the_function(files, tmp_path):
         rows = table(folder)
         assert sorted(path.name for path in folder.iterdir()) == [
             ".rcal-files",
+            "audit_inputs.json",
             "classes.csv",
             "samples.csv",
             "summary.json",

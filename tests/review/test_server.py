@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import balanced_accuracy_score
 
 from rcal_dist.data.run_datasets import dataset_at
+from rcal_dist.predictions_file import Predictions
 from tests.review.conftest import true_class
 from tests.support.commands import refused, succeeds
 from tests.support.datasets import labels
@@ -151,8 +153,15 @@ def test_decisions_settle_their_images_and_leave_the_other_findings(run):
     )
 
 
-def test_the_random_check_hides_the_suggestion_and_narrows_the_estimate_of_the_next_run(run):
-    succeeds("run", run, "model.name=convnet6")  # Weak enough to leave a doubt.
+def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
+    succeeds("run", run, "model.name=convnet6")  # It takes grey for blue, and the estimate misses that.
+    assert any("'grey' in one other class" in caveat for caveat in scores(run)["caveats"])
+    predictions, dataset = Predictions.load(run / "evaluate/predictions.safetensors"), dataset_at(run)
+    names = dict(
+        zip(dataset.column("hash"), map(true_class, dataset.table(["key"]).to_pylist()), strict=True)
+    )
+    pairs = [(names[h], CLASSES[k]) for h, k in zip(predictions.hashes, predictions.predicted, strict=True)]
+    true = 100 * balanced_accuracy_score(*zip(*(pair for pair in pairs if pair[0] != "junk"), strict=True))
     with reviewing(run) as review:
         for _ in range(2):
             cards = review.api("sample")["cards"]
@@ -161,7 +170,7 @@ def test_the_random_check_hides_the_suggestion_and_narrows_the_estimate_of_the_n
         found = review.api("estimate")
     stored = scores(run)["estimate"]
     assert found["before"] == pytest.approx([stored[name] for name in ("balanced_top1", "low", "high")])
-    assert found["checked"] >= 120 and np.ptp(found["estimate"][1:]) < np.ptp(found["before"][1:])
+    assert found["checked"] >= 120 and found["estimate"][1] < true < found["estimate"][2] < found["before"][1]
     assert found["wrong"][1] < 100 * (44 + 12 + 1) / 233 < found["wrong"][2]
     succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
     assert "drawn at random" in scores(run)["estimate"]["method"]
