@@ -13,10 +13,10 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with atomic.replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        write_rows(file, header, rows)
+        write_csv_to(file, header, rows)
 
 
-def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv_to(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `as_typed` removes."""
     writer = csv.writer(file)
     for row in itertools.chain([header], rows):

@@ -23,6 +23,10 @@ def size_groups(train_counts: NDArray[np.integer]) -> dict[str, NDArray[np.intp]
     return dict(zip(("many", "medium", "few"), np.split(by_size, ends), strict=True))
 
 
+def group_of(train_counts: NDArray[np.integer]) -> dict[int, str]:
+    return {label: name for name, members in size_groups(train_counts).items() for label in members}
+
+
 def scores(tallies: NDArray[np.integer], train_counts: NDArray[np.integer]) -> dict[str, float | None]:
     """In percent. Classes with no test images count nowhere, and a group of only those has no score."""
     samples, top1, top5 = tallies

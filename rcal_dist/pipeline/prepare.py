@@ -8,7 +8,7 @@ from rcal_dist.config import Config, load_config
 from rcal_dist.console import say, warn
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.decisions import read_decisions
-from rcal_dist.data.ingest.any_source import make_dataset
+from rcal_dist.data.ingest.any_source import is_pattern, make_dataset
 from rcal_dist.data.ingest.decided import apply_decisions, before_review
 from rcal_dist.data.ingest.describe import describe, doubts
 from rcal_dist.data.run_datasets import Wanted, made_datasets, reviewed_key, wanted_datasets
@@ -58,7 +58,7 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
 
 def _missing(wanted: Wanted) -> Path | None:
     local = [source for source in wanted.sources if isinstance(source, Path)]
-    return next((path for path in local if not path.exists() and not re.search(r"[*?[{]", str(path))), None)
+    return next((path for path in local if not path.exists() and not is_pattern(path)), None)
 
 
 def _check(wanted: Wanted, out: Path, made_before: bool) -> None:

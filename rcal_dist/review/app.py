@@ -12,7 +12,7 @@ from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, NonNegativeInt
 
-from rcal_dist.data.csv_output import write_rows
+from rcal_dist.data.csv_output import write_csv_to
 from rcal_dist.data.decisions import Decisions
 from rcal_dist.data.decode import thumbnail
 from rcal_dist.data.ingest.decided import DROPPED
@@ -175,7 +175,7 @@ def make_app(subject: Subject) -> FastAPI:
     @app.get("/decisions.csv")
     def export() -> Response:
         with current():
-            write_rows(text := io.StringIO(), COLUMNS, table(dataset, state.store.current()))
+            write_csv_to(text := io.StringIO(), COLUMNS, table(dataset, state.store.current()))
         return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": "attachment"})
 
     return app

@@ -38,7 +38,7 @@ class Listing:
             subject.dataset.labels,
         )
         self.order = in_order(self.labels, self.found, len(subject.dataset.classes))
-        self.likeness = subject.embeddings and Likeness(subject.embeddings, subject.folder / REVIEW)
+        self.likeness = Likeness(subject.embeddings, subject.folder / REVIEW) if subject.embeddings else None
         self._clusters: dict[int, list[Ids]] = {}
         # An image's group of duplicates is named by one of them.
         original, copies = self.found["duplicate_of"], state.first_copies()

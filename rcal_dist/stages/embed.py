@@ -44,11 +44,10 @@ def embed(
     config, world, hashes = job.config, job.world, reader.dataset.column("hash")
     path, scratch = folder / EMBEDDINGS_FILE, folder / SCRATCH
     world.on_main(lambda: create_rows(path, len(hashes), encoder.dim, dtype))
-    own_pretraining = (
-        config.uses("contrastive") and not config.pretrain.reuse
-    )  # No other run has its weights.
+    # No other run has the weights of this one's pretraining.
+    own_pretraining = config.uses("contrastive") and not config.pretrain.reuse
     if not frozen or own_pretraining or not config.data.cache_embeddings:
-        _compute(job, encoder, reader, np.arange(len(hashes)), path, title)
+        _compute(job, encoder, reader, np.arange(len(hashes)), path, scratch, title)
         return open_rows(path)
 
     about = _about(job, encoder, dtype)
@@ -59,7 +58,7 @@ def embed(
     if len(missing):
         new = scratch / "new.npy" if known else path
         world.on_main(lambda: create_rows(new, len(missing), encoder.dim, dtype))
-        _compute(job, encoder, reader, missing, new, title)
+        _compute(job, encoder, reader, missing, new, scratch, title)
         if known:
             world.on_main(lambda: _insert(open_rows(new), path, missing))
         world.on_main(lambda: _keep(cache, open_rows(new), hashes[missing], about))
@@ -67,11 +66,10 @@ def embed(
 
 
 def _compute(
-    job: Job, encoder: Encoder, reader: Reader, ids: NDArray[np.intp], path: Path, title: str
+    job: Job, encoder: Encoder, reader: Reader, ids: NDArray[np.intp], path: Path, markers: Path, title: str
 ) -> None:
     # Pieces and batches do not depend on the number of ranks, so neither does the result.
     pieces = in_batches(range(len(ids)), min(max(len(ids) // PIECES, SMALLEST_PIECE), LARGEST_PIECE))
-    markers = path.parent if path.parent.name == SCRATCH else path.parent / SCRATCH
     queue = WorkQueue(title, [len(rows) for rows in pieces], markers, job.world)
     batches = {piece: batches_of(job, ids[pieces[piece]].tolist()) for piece in queue.items}
     with outputs(job, encoder.eval(), reader, [b for piece in queue.items for b in batches[piece]]) as found:

@@ -18,7 +18,7 @@ from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, ver
 from rcal_dist.method.estimate.label_model import Observed
 from rcal_dist.method.estimate.lottery import Lottery
 from rcal_dist.method.estimate.randomness import looks_random
-from rcal_dist.method.metrics import size_groups
+from rcal_dist.method.metrics import group_of
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.predictions_file import Predictions
 from rcal_dist.stages.audit import stored_audit
@@ -113,7 +113,7 @@ def summarise(job: Job, ids: Ids, predictions: Predictions, source: str) -> dict
     ]
     scores = balanced_accuracy(*predictions.scored, truth, samples)
     counts, checked = job.train.class_counts, sum(int(sample.chosen.sum()) for sample in samples)
-    groups = {label: name for name, members in size_groups(counts).items() for label in members}
+    groups = group_of(counts)
     method = f"{source}, corrected for wrong labels"
     return {
         **dict(zip(("balanced_top1", "low", "high"), scores.percent(), strict=True)),

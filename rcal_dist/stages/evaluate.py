@@ -92,7 +92,7 @@ def evaluate(
     predictions = Predictions(
         classes, test.column("hash")[ids], np.concatenate(predicted), labels[ids, None].numpy(), totals[0]
     )
-    groups = {label: name for name, members in metrics.size_groups(train_counts).items() for label in members}
+    groups = metrics.group_of(train_counts)
     per_class = {
         classes[label]: {
             "group": groups[label],
@@ -117,7 +117,7 @@ def _caveats(train: Dataset, test: Dataset) -> list[str]:
     """Why the score may not mean what it seems to."""
     found = []
     if np.count_nonzero(train.class_counts) == 1:
-        found.append("The training set has only one class, so the score says nothing.")
+        found.append(estimate.CAVEATS["one class"])
     elif np.count_nonzero(test.class_counts) == 1:
         found.append("The test set has only one class.")
     if shared := count_shared(train, test):

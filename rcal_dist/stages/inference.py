@@ -46,16 +46,14 @@ def sample_ids(job: Job) -> NDArray[np.int64]:
 
 
 def sample_features(job: Job, encoder: Encoder) -> Tensor:
-    return gathered_outputs(job, encoder, job.reader, sample_ids(job), encoder.dim)
+    return gathered_outputs(job, encoder, sample_ids(job), encoder.dim)
 
 
-def gathered_outputs(
-    job: Job, model: nn.Module, reader: Reader, ids: NDArray[np.integer], width: int
-) -> Tensor:
+def gathered_outputs(job: Job, model: nn.Module, ids: NDArray[np.integer], width: int) -> Tensor:
     """[len(ids), width], on every rank's host. The ranks split the work."""
     mine = batches_of(job, range(len(ids)))[job.world.rank :: job.world.size]
     result = torch.zeros(len(ids), width)
-    with outputs(job, model.eval(), reader, [ids[rows].tolist() for rows in mine]) as found:
+    with outputs(job, model.eval(), job.reader, [ids[rows].tolist() for rows in mine]) as found:
         for rows, output in zip(mine, found, strict=True):
             result[list(rows)] = output.cpu()
     return job.world.all_reduce_sum(result)

@@ -22,7 +22,7 @@ def unseen_logits(job: Job, model: Classifier, folder: Path) -> tuple[Ids, Tenso
     """The ids [N], the logits [N, K], and where they come from, in words. N may be 0."""
     if not job.config.finetune.head_only:
         held = stored_held_out(job.folder("finetune"))
-        return held, gathered_outputs(job, model, job.reader, held, len(model.classes)), "held-out images"
+        return held, gathered_outputs(job, model, held, len(model.classes)), "held-out images"
     ids, logits, chosen = [NO_IDS], [torch.zeros(0, len(model.classes))], folds(job)
     for number, fold in enumerate(chosen, 1):
         if own := _for_fold(job, len(job.train.labelled) - len(fold)):

@@ -39,13 +39,17 @@ def make_dataset(
     return pack(listings, prefix, name_by_origin=True)
 
 
+def is_pattern(path: Path) -> bool:
+    return glob.has_magic(str(path)) or "{" in str(path)
+
+
 def _is_shards(source: str | Path) -> bool:
     if isinstance(source, str):
         name = without_query(source).lower()
         of_hub = name.startswith("hf://") and ".tar" not in name and ".tgz" not in name
         return not (of_hub or name.endswith(hugging_face.SUFFIXES))
     if not source.exists():
-        return glob.has_magic(str(source)) or "{" in str(source)
+        return is_pattern(source)
     if source.is_file():
         return source.name.endswith(shard_list.SUFFIXES) and _is_webdataset(source)
     if is_dataset(source):
