@@ -8,7 +8,7 @@ fail() {
 
 # Sets MASTER_ADDR, MASTER_PORT and RANKS_PER_NODE, unless they are set already.
 describe_job() {
-    local head
+    local head asked
     head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
     if [[ -z ${MASTER_ADDR:-} && -n $head ]]; then
         MASTER_ADDR=$(scontrol show node "$head" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p') || true
@@ -18,6 +18,11 @@ describe_job() {
     fi
     # The batch script runs on the head node, so a port that is free here is free there.
     MASTER_PORT=${MASTER_PORT:-$("$PYTHON" -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')}
+    # With --exclusive the job holds all of a node's GPUs, but its steps get only those that were asked for.
+    asked=${SLURM_GPUS_PER_NODE:+gpu:$SLURM_GPUS_PER_NODE}
+    if [[ ${asked:-$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%b)} =~ gpu(:[^:,]+)?[:=]([0-9]+)(,|$) ]]; then
+        RANKS_PER_NODE=${RANKS_PER_NODE:-${BASH_REMATCH[2]}}
+    fi
     RANKS_PER_NODE=${RANKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
     export MASTER_ADDR MASTER_PORT RANKS_PER_NODE
     export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$(((SLURM_CPUS_ON_NODE + RANKS_PER_NODE - 1) / RANKS_PER_NODE))}

@@ -13,18 +13,16 @@ import torch
 from rcal_dist.config import Config
 from rcal_dist.config.schema import Finetune
 from rcal_dist.console import is_main_rank
-from rcal_dist.distributed.world import World, join
+from rcal_dist.data.loading import prefetch
+from rcal_dist.distributed import hardware
+from rcal_dist.distributed.world import NETWORK_REMEDY, World, join
 from rcal_dist.errors import UserError, some_of
+from rcal_dist.models.encoder import USUAL_SIZE
 from rcal_dist.redaction import redact
 from rcal_dist.tracking import background, mlflow_store
 from rcal_dist.training.deepspeed_engine import DeepSpeedEngine
 from rcal_dist.training.optimizer import ParamGroup, make_optimizer
 from rcal_dist.training.task import Metrics, Task
-
-NETWORK_REMEDY = (
-    "Let the nodes reach each other on all ports, and name the network interface in GLOO_SOCKET_IFNAME "
-    "and NCCL_SOCKET_IFNAME."
-)
 
 
 class Check(NamedTuple):
@@ -38,7 +36,10 @@ def examine(config: Config) -> bool:
     try:
         with join(config.runtime) as world:
             results = [_report(check, config, world) for check in CHECKS]
-    except (RuntimeError, UserError) as error:
+    except UserError as error:
+        print(f"FAIL  ranks: {error}")
+        return False
+    except RuntimeError as error:
         print(f"FAIL  ranks: {error}\n      {NETWORK_REMEDY}")
         return False
     return all(results)
@@ -74,11 +75,26 @@ def _versions(config: Config, world: World) -> str:
 
 
 def _device(config: Config, world: World) -> str:
+    if config.runtime.device != "cpu" and (why := hardware.why_the_gpu_is_unusable()):
+        raise UserError(why)
     with torch.autocast(world.device.type, torch.bfloat16, enabled=world.bf16):
         torch.nn.Conv2d(3, 8, 3).to(world.device)(torch.ones(2, 3, 8, 8, device=world.device)).sum().item()
     on_gpu = world.device.type == "cuda"
     name = torch.cuda.get_device_name(world.device) if on_gpu else f"CPU, {torch.get_num_threads()} threads"
     return f"{name}, {'bf16' if world.bf16 else 'fp32'}"
+
+
+def _shared_memory(config: Config, world: World) -> str:
+    data = config.data
+    workers = prefetch.usual_workers(world) if data.workers is None else data.workers
+    images = max(config.pretrain.batch_size, config.finetune.batch_size) // world.size
+    two_views = 2 * 3 * (data.image_size or USUAL_SIZE) ** 2
+    needed = prefetch.shared_memory_needed(workers, images * two_views, world)
+    if (free := hardware.free_shared_memory()) < needed:
+        raise UserError(
+            f"{workers} loader workers need {needed / 1e6:,.0f} MB, and {free / 1e6:,.0f} are free"
+        )
+    return f"room for {workers} loader workers a rank, beside {world.cores} cores"
 
 
 def _collective(config: Config, world: World) -> str:
@@ -140,6 +156,7 @@ def _tracking(config: Config, world: World) -> str:
 CHECKS = [
     Check("versions", _versions, "Install rcal in one environment, and use it on every node."),
     Check("device", _device, "Install the torch build that suits the driver, or set runtime.device=cpu."),
+    Check("shared memory", _shared_memory, prefetch.SHARED_MEMORY_REMEDY),
     Check("collective", _collective, NETWORK_REMEDY),
     Check("FAISS", _faiss, "Uninstall faiss-cpu and faiss-gpu, then install one: faiss-gpu on Linux x86-64."),
     Check("DeepSpeed", _deepspeed, "Reinstall it for this torch; `ds_report` shows what it lacks."),

@@ -5,6 +5,7 @@ import itertools
 import shlex
 import shutil
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import Path
 
 import yaml
@@ -84,6 +85,17 @@ class RunFolder(OwnedFolder):
             return stored_settings(load_config(self.path)) == stored_settings(config)
         except UserError:
             return False
+
+
+def time_spent(out: Path) -> str:
+    """By each stage, in the job that finished it."""
+    path = out / layout.LOG_FILE
+    records = [record for record, _ in layout.read_records(path)] if path.exists() else []
+    seconds = {record["stage"]: round(record["seconds"]) for record in records if "seconds" in record}
+    spent = [
+        f"{stage} {timedelta(seconds=n)}" for stage, n in seconds.items() if n and (out / stage).exists()
+    ]
+    return ", ".join(spent) or "under a second"
 
 
 def next_step(out: Path) -> str:

@@ -6,7 +6,7 @@ from tests.support.commands import Ranks, command_line, free_port
 def test_all_is_well_on_two_ranks(tmp_path):
     job = Ranks(2, command_line, "doctor", f"out={tmp_path / 'run'}", "runtime.device=cpu")
     assert job.wait() == [0, 0], job.output
-    assert job.output.count("ok    ") == 7
+    assert job.output.count("ok    ") == 8
     assert "2 ranks on 1 hosts, over gloo" in job.output
 
 

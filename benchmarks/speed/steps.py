@@ -11,12 +11,10 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 
-import torch
-
 from benchmarks.speed import usual_steps as usual
 from benchmarks.speed.timing import race
 from rcal_dist.config import load_config
-from rcal_dist.data.loading.prefetch import Batch, prefetch, usual_workers
+from rcal_dist.data.loading.prefetch import prefetch, usual_workers
 from rcal_dist.distributed import process
 from rcal_dist.distributed.world import join
 from rcal_dist.models.classifier import Classifier
@@ -24,6 +22,7 @@ from rcal_dist.pipeline import runner
 from rcal_dist.stages import finetune, pretrain
 from rcal_dist.stages.backbone import initial_encoder
 from rcal_dist.stages.job import Job
+from rcal_dist.training.graph import GraphedStep
 from rcal_dist.training.loop import Training
 
 DEFAULTS = [
@@ -50,18 +49,14 @@ def compare(title: str, peers: Mapping[str, usual.Step], job: Job, make: Callabl
         waited[name], spent[name] = [], []
         loader.task.train()
 
-        def eager(batch: Batch) -> None:
-            engine.step(loader.views.finish(batch))
-
-        engine.set_lr(0.1)
-        take_step = graphed(eager, loader.exchange(next(batches), 0)) if graph else eager
+        take_step = GraphedStep(engine, job.world) if graph else engine.step
 
         def step() -> None:
             asked = time.perf_counter()
             batch = next(batches)
             waited[name].append(time.perf_counter() - asked)
             engine.set_lr(0.1)
-            take_step(loader.exchange(batch, len(spent[name]) + graph))
+            take_step(loader.finish(batch, len(spent[name])))
             spent[name].append(time.perf_counter() - asked)
 
         return step
@@ -69,34 +64,12 @@ def compare(title: str, peers: Mapping[str, usual.Step], job: Job, make: Callabl
     with ExitStack() as stack:
         own = {"rcal": ours("rcal", False)}
         if job.world.device.type == "cuda":
-            try:
-                own["rcal, CUDA graph"] = ours("rcal, CUDA graph", True)
-            except RuntimeError as error:
-                print(f"== {title}: capture failed: {str(error).splitlines()[0]}")
+            own["rcal, CUDA graph"] = ours("rcal, CUDA graph", True)
         contenders = {name: partial(turn, step) for name, step in {**peers, **own}.items()}
         size = job.config.pretrain.batch_size if title == "MoCo" else job.config.finetune.batch_size
         race(title, contenders, steps * size, turns=max(20 // steps, 1), queued=workers > 0)
     for name in own:
         print(f"== {title}, {name}: data wait {sum(waited[name][-steps:]) / sum(spent[name][-steps:]):.1%}")
-
-
-def graphed(step: Callable[[Batch], None], example: Batch) -> Callable[[Batch], None]:
-    """Capture a step on fixed buffers. This function has never run on a GPU."""
-    fixed = {name: tensor.clone() for name, tensor in example.items()}
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            step(fixed)
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):  # The loader pins memory.
-        step(fixed)
-
-    def replay(batch: Batch) -> None:
-        for name, tensor in batch.items():
-            fixed[name].copy_(tensor)
-        graph.replay()
-
-    return replay
 
 
 def compare_moco(job: Job) -> None:

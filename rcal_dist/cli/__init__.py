@@ -6,12 +6,13 @@ import os
 import sys
 import time
 import traceback
+from types import TracebackType
 from typing import Annotated, NoReturn
 
 import typer
 
 from rcal_dist.cli import datasets, results, review, runs
-from rcal_dist.distributed import preemption
+from rcal_dist.distributed import launcher, preemption
 from rcal_dist.errors import Stopped, UserError
 from rcal_dist.redaction import redact
 
@@ -39,9 +40,8 @@ def main() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name need not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.excepthook = lambda *error: print(
-        redact("".join(traceback.format_exception(*error))), file=sys.stderr
-    )
+    sys.excepthook = _report_crash
+    launcher.adopt_srun()
     try:
         app(prog_name="rcal")
     except Stopped as request:
@@ -52,6 +52,11 @@ def main() -> None:
         _report(error)
 
 
+def _report_crash(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    print(redact("".join(traceback.format_exception(kind, error, trace))), file=sys.stderr, flush=True)
+    _leave_the_other_ranks(1)
+
+
 def _report(error: Exception) -> NoReturn:
     # Most mistakes strike all ranks. Rank 0 reports, and the launcher ends the others while they wait here.
     if os.environ.get("RANK", "0") != "0":
@@ -59,6 +64,10 @@ def _report(error: Exception) -> NoReturn:
             os._exit(MISTAKE)
         time.sleep(SECONDS_FOR_MAIN_RANK_TO_REPORT)
     print(redact(f"error: {error}"), file=sys.stderr, flush=True)
-    if os.environ.get("WORLD_SIZE", "1") != "1":
-        os._exit(MISTAKE)  # An orderly exit would wait for ranks that are inside a collective.
+    _leave_the_other_ranks(MISTAKE)
     sys.exit(MISTAKE)
+
+
+def _leave_the_other_ranks(code: int) -> None:
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        os._exit(code)  # An orderly exit would wait for ranks that are inside a collective.

@@ -55,7 +55,7 @@ def run(
 
         print(describe_costs(load_config(*_split(settings)), ranks))
     elif ranks > 1:
-        raise UserError("--ranks is for --dry-run. Start real ranks with torchrun or deepspeed.")
+        raise UserError("--ranks is for --dry-run. Start real ranks with torchrun, deepspeed or srun.")
     else:
         _run(settings, last=None)
 
@@ -112,7 +112,7 @@ def _run(settings: list[str] | None, last: str | None) -> None:
     from rcal_dist.config import load_config
     from rcal_dist.console import is_main_rank, say
     from rcal_dist.distributed import preemption
-    from rcal_dist.run_folder import next_step, shortened
+    from rcal_dist.run_folder import next_step, shortened, time_spent
 
     config = load_config(*_split(settings))
     with preemption.listening():  # Before the slow imports, so that an early signal is not fatal.
@@ -126,6 +126,7 @@ def _run(settings: list[str] | None, last: str | None) -> None:
         return
     if is_main_rank():
         _print_result(config, scores)
+    say(f"Time: {time_spent(config.out)}")
     say(f"The model is {shortened(config.out) / 'model'}")
     say(f"The report is {shortened(config.out) / 'report.html'}")
     say(f"Next: {next_step(config.out)}")

@@ -268,6 +268,8 @@ class Runtime(Section):
     """Of the backbone's arithmetic. `auto` takes bf16 where the hardware has it."""
     compile: bool = False
     """Train the backbone through `torch.compile`."""
+    cuda_graphs: bool | None = None
+    """On CUDA, replay each training step as one graph. Unset: on one rank, yes."""
     deterministic: bool = False
     """On CUDA, use only kernels that repeat bit for bit. The CPU's always do."""
     timeout_seconds: PositiveFloat = 300

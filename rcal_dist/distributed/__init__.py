@@ -1,1 +1,1 @@
-"""Ranks and their collectives, the heartbeat, pre-emption and the work queue."""
+"""Ranks, their hardware and collectives, the heartbeat, pre-emption and the work queue."""

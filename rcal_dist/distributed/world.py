@@ -1,11 +1,11 @@
-"""This process among the job's ranks: the one place that reads the launcher's environment."""
+"""This process among the job's ranks: joining them, and the collectives."""
 
 import atexit
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -16,11 +16,18 @@ from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.config.schema import Runtime
-from rcal_dist.distributed import process
+from rcal_dist.distributed import hardware, launcher, process
+from rcal_dist.distributed.cores import cores
 from rcal_dist.distributed.heartbeat import Heartbeat
 from rcal_dist.errors import Stopped, UserError
 
 T = TypeVar("T")
+
+MOST_PATIENCE_SECONDS = 20
+NETWORK_REMEDY = (
+    "Let the nodes reach each other on all ports, and name the network interface in GLOO_SOCKET_IFNAME "
+    "and NCCL_SOCKET_IFNAME."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class World:
     rank: int
     size: int
     local_size: int
+    cores: int  # This rank's share.
     device: torch.device
     bf16: bool
     control_group: dist.ProcessGroup | None
@@ -86,6 +94,14 @@ class World:
     def any(self, flag: bool) -> bool:
         return bool(self.all_reduce_sum(torch.tensor(int(flag))))
 
+    def vote(self, flag: bool) -> Callable[[], bool]:
+        """`any`, begun now and read later. Across a training step, the reading finds it done."""
+        if self.size == 1:
+            return lambda: flag
+        count = torch.tensor(int(flag))
+        counting = dist.all_reduce(count, group=self.control_group, async_op=True)
+        return lambda: counting.wait() and bool(count)
+
     def barrier(self) -> None:
         self.any(False)
 
@@ -119,35 +135,32 @@ class World:
 
 @contextmanager
 def join(settings: Runtime) -> Iterator[World]:
-    """Join the ranks that torchrun or deepspeed started, or make a world of one."""
+    """Join the ranks that torchrun, deepspeed or srun started, or make a world of one."""
     with process.restored(), ExitStack() as cleanup:
         yield from _join(settings, cleanup)
 
 
 def _join(settings: Runtime, cleanup: ExitStack) -> Iterator[World]:
-    rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-    if size > 1 and not os.environ.get("MASTER_ADDR"):
-        raise UserError(f"WORLD_SIZE is {size} but MASTER_ADDR is not set. Start the ranks with torchrun.")
-    device = _claim_device(settings, local_size)
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    place = launcher.place()
+    device = hardware.claim_device(settings, place)
     timeout = timedelta(seconds=settings.timeout_seconds)
-    if not dist.is_initialized():
-        store = dist.HashStore() if size == 1 else None  # Alone, no port is needed, so none can clash.
-        dist.init_process_group(backend, timeout=timeout, world_size=size, rank=rank, store=store)
-        # A launcher's ranks cannot meet a second time, so their group lasts as long as the process.
-        (cleanup.callback if size == 1 else atexit.register)(dist.destroy_process_group)
     control_group = heartbeat = None
-    if size > 1:
-        heartbeat = Heartbeat(_host_group(timeout))
+    if place.size > 1:
+        beats, control_group = _meet(place, device, timeout)
+        heartbeat = Heartbeat(beats, min(settings.timeout_seconds / 2, MOST_PATIENCE_SECONDS))
         heartbeat.start()
-        control_group = _host_group(timedelta(days=20))
-    bf16 = _has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
+    elif not dist.is_initialized():  # Alone, no port is needed, so none can clash.
+        dist.init_process_group(
+            _backend(device), timeout=timeout, world_size=1, rank=0, store=dist.HashStore()
+        )
+        cleanup.callback(dist.destroy_process_group)
+    bf16 = hardware.has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
     try:
-        yield World(rank, size, local_size, device, bf16, control_group)
+        yield _with_own_cores(World(place.rank, place.size, place.local_size, 1, device, bf16, control_group))
     except BaseException:
-        if heartbeat:  # The others may never arrive for an orderly end.
+        if heartbeat:  # The others may never arrive for an orderly end, and NCCL would wait for them.
             heartbeat.failing = True
+            atexit.unregister(dist.destroy_process_group)
         raise
     if heartbeat:
         heartbeat.finish()
@@ -155,36 +168,34 @@ def _join(settings: Runtime, cleanup: ExitStack) -> Iterator[World]:
 
 def alone() -> World:
     """One process on the CPU, for work that needs no engine. It changes nothing in the process."""
-    return World(0, 1, 1, torch.device("cpu"), False, None)
+    return World(0, 1, 1, cores(), torch.device("cpu"), False, None)
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _meet(place: launcher.Place, device: torch.device, timeout: timedelta) -> list[dist.ProcessGroup]:
+    """Returns two groups on the host: one that times out, and one that waits."""
+    head = os.environ["MASTER_ADDR"]
+    if place.size > place.local_size and (interface := hardware.interface_for_gloo(head)):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    try:
+        if not dist.is_initialized():
+            dist.init_process_group(_backend(device), timeout=timeout, world_size=place.size, rank=place.rank)
+            # A launcher's ranks cannot meet a second time, so their group lasts as long as the process.
+            atexit.register(dist.destroy_process_group)
+        limits = timeout, timedelta(days=20)
+        return [cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=limit)) for limit in limits]
+    except RuntimeError as error:
+        raise UserError(f"The ranks cannot meet at {head}: {error}\n{NETWORK_REMEDY}") from None
 
 
-def _host_group(timeout: timedelta) -> dist.ProcessGroup:
-    return cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=timeout))
+def _with_own_cores(world: World) -> World:
+    claims = world.all_gather_object(hardware.own_claim(world.device))
+    hardware.require_a_gpu_each(claims)
+    host = claims.pop(world.rank).host
+    share = cores([claim.cpus for claim in claims if claim.host == host])
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(min(share, torch.get_num_threads()))
+    return replace(world, cores=share)
 
 
-def _claim_device(settings: Runtime, local_size: int) -> torch.device:
-    if settings.device == "cpu" or (settings.device == "auto" and not torch.cuda.is_available()):
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(min(cores() // local_size, torch.get_num_threads()), 1))
-        return torch.device("cpu")
-    if torch.cuda.device_count() < local_size:
-        raise UserError(
-            f"This node runs {local_size} ranks but has {torch.cuda.device_count()} CUDA devices."
-        )
-    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    torch.cuda.set_device(device)
-    torch.backends.cudnn.benchmark = not settings.deterministic
-    if settings.deterministic:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    return device
-
-
-def _has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+def _backend(device: torch.device) -> str:
+    return "nccl" if device.type == "cuda" else "gloo"

@@ -19,11 +19,13 @@ def save(path: Path, task: Task, engine: Engine, step: int, world: World) -> Non
     """All ranks call it. The previous checkpoint stays until the new one is whole, and finite."""
     tensors = {f"task.{name}": tensor for name, tensor in task.state_dict().items()}
     tensors |= {f"optimizer.{name}": tensor for name, tensor in engine.optimizer_state().items()}
+    if world.size > 1:
+        tensors |= {f"ranks.{n}": world.all_gather(own[None]) for n, own in enumerate(own_statistics(task))}
     require_finite(list(tensors.values()), step, world)
     world.on_main(lambda: save_tensors(path, tensors, step=step))
 
 
-def restore(path: Path, task: Task) -> tuple[int, dict[str, Tensor]]:
+def restore(path: Path, task: Task, world: World) -> tuple[int, dict[str, Tensor]]:
     """Load the task's state, before an engine partitions it. Returns the step and the optimizer's state."""
     tensors, about = load_tensors(path)
     # Format 1 lacks the buffers that never changed then, and was saved before the key encoder's update.
@@ -31,7 +33,15 @@ def restore(path: Path, task: Task) -> tuple[int, dict[str, Tensor]]:
     if about["format_version"] == 1:
         with torch.no_grad():
             task.after_step()
+    for number, own in enumerate(own_statistics(task)):
+        if len(of_ranks := tensors.get(f"ranks.{number}", own[:0])):
+            own.copy_(of_ranks[world.rank] if len(of_ranks) == world.size else of_ranks.mean(0))
     return about["step"], _under("optimizer.", tensors)
+
+
+def own_statistics(task: Task) -> list[Tensor]:
+    """BatchNorm's. No step reads them, so each rank keeps its own until training ends."""
+    return [own for name, own in task.named_buffers() if name.endswith(("running_mean", "running_var"))]
 
 
 def require_finite(tensors: list[Tensor], step: int, world: World) -> None:

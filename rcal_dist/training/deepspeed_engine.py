@@ -27,8 +27,7 @@ RESERVED = {
     "gradient_accumulation_steps": "finetune.accumulation",
     "optimizer": "finetune.optimizer",
     "scheduler": "finetune.milestones",
-    "fp16": "runtime.precision",
-    "bf16": "runtime.precision",
+    **dict.fromkeys(["fp16", "bf16", "bfloat16", "amp", "torch_autocast"], "runtime.precision"),
 }
 
 
@@ -42,6 +41,10 @@ class DeepSpeedEngine(Engine):
         self.config, self.passes = deepspeed_config(settings), settings.accumulation
         self.partitioned = self.config["zero_optimization"]["stage"] > 0
         super().__init__(task, optimizer, world)
+
+    def abandon_step(self) -> None:
+        super().abandon_step()
+        self.wrapped.micro_steps -= self.wrapped.micro_steps % self.passes
 
     def close(self) -> None:
         self.wrapped.destroy()

@@ -37,6 +37,11 @@ class Engine:
             self.task.after_step()
         return metrics
 
+    def abandon_step(self) -> None:
+        """After a capture that failed part of the way, and so computed nothing."""
+        self.optimizer.zero_grad()
+        self.task.zero_grad()
+
     def optimizer_state(self) -> dict[str, Tensor]:
         """Whole tensors by parameter name, whatever the number of ranks. All ranks must call it."""
         return {

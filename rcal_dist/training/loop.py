@@ -1,29 +1,30 @@
 """The one training loop."""
 
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
 
 from rcal_dist.config import Config
-from rcal_dist.console import Progress, say
-from rcal_dist.data.loading.prefetch import Batch, prefetch
+from rcal_dist.console import Progress, say, warn
+from rcal_dist.data.loading.prefetch import prefetch, usual_workers
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped
 from rcal_dist.layout import CHECKPOINT_FILE
 from rcal_dist.tracking.metrics_log import MetricsLog
-from rcal_dist.training import checkpoint
+from rcal_dist.training import checkpoint, graph
 from rcal_dist.training.engine import Engine
 from rcal_dist.training.loader import Loader
 from rcal_dist.training.optimizer import Schedule
-from rcal_dist.training.task import Metrics
+from rcal_dist.training.window import Window
 
 PROBES_PER_STAGE = 10
+NOTABLE_WAIT, SMALL_IMAGES = 0.25, 64
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
     """Go on from the folder's checkpoint, if it has one. Afterwards every rank holds the same task."""
     loader, steps, path = training.loader, training.steps, folder / CHECKPOINT_FILE
     task, world, batch_size = loader.task.train(), loader.world, loader.sampler.batch_size
-    start, optimizer_state = checkpoint.restore(path, task) if world.on_main(path.exists) else (0, {})
+    start, optimizer_state = checkpoint.restore(path, task, world) if world.on_main(path.exists) else (0, {})
     log = log.copying_to(folder)
     if start:
         say(f"{training.name}: resuming at step {start:,}")
@@ -51,62 +52,45 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
     ):
         if start:
             engine.load_optimizer_state(optimizer_state, start)
-        # Neither engine keeps these equal across ranks.
-        statistics = [b for name, b in task.named_buffers() if name.endswith(("running_mean", "running_var"))]
-        window = _Window()
+        take_step = graph.GraphedStep(engine, world) if graph.wanted(config, world) else engine.step
+        window, waits = Window(), []
         for step in range(start, steps):
-            batch = window.wait_for(lambda: next(batches))
+            batch = loader.finish(window.wait_for(lambda: next(batches)), step)
+            asked_to_stop = world.vote(preemption.requested())
             _seed_dropout(config.seed, step, world)
             engine.set_lr(training.schedule(step))
-            window.add(engine.step(loader.finish(batch, step)))
-            world.all_reduce_mean(statistics)
+            window.add(take_step(batch))
             done = step + 1
 
             if done % config.tracking.every_steps == 0 or done == steps:
                 metrics = window.close(batch_size, done, world)
                 log.log(training.name, done, metrics | {"lr": engine.optimizer.param_groups[0]["lr"].item()})
                 progress.note = f"data wait {metrics['data_wait']:.0%}, loss {metrics['loss']:.3f}"
-                window = _Window()
+                window, waits = Window(), [*waits, metrics["data_wait"]]
             if training.probe and (done % -(-steps // PROBES_PER_STAGE) == 0 or done == steps):
                 log.log(training.name, done, training.probe())
                 task.train()
-            stopping = world.any(preemption.requested())
+            stopping = asked_to_stop()
             if stopping or done % config.checkpoint.every_steps == 0 or done == steps:
                 checkpoint.save(path, task, engine, done, world)
             if stopping:
                 raise Stopped(f"{training.name} was saved at step {done:,}")
             progress.advance()
+    world.all_reduce_mean(checkpoint.own_statistics(task))
+    if len(waits) > 1 and (share := median(waits)) > NOTABLE_WAIT:
+        warn(f"{training.name} waited for data {share:.0%} of the time. {_remedy_for_waiting(config, world)}")
+
+
+def _remedy_for_waiting(config: Config, world: World) -> str:
+    workers = usual_workers(world) if config.data.workers is None else config.data.workers
+    if workers < world.cores - 1:
+        return f"Raise data.workers from {workers}; each rank has {world.cores} cores."
+    if config.data.image_size <= SMALL_IMAGES and not config.data.resident:
+        return "Set data.resident=true."
+    return "Give each rank more cores, pack smaller images with --short-side, or keep the shards on a local disk."
 
 
 def _seed_dropout(seed: int, step: int, world: World) -> None:
     state = int(np.random.SeedSequence([seed, step, world.rank]).generate_state(1)[0])
     # Not torch.manual_seed, which queues a call for every kind of device that is not in use.
     (torch.cuda if world.device.type == "cuda" else torch.default_generator).manual_seed(state)
-
-
-class _Window:
-    """The steps since the last log line. Sums stay on the device, so that a step never waits for it."""
-
-    def __init__(self) -> None:
-        self.sums: Metrics = {}
-        self.steps, self.waited, self.opened = 0, 0.0, time.perf_counter()
-
-    def wait_for(self, batch: Callable[[], Batch]) -> Batch:
-        asked = time.perf_counter()
-        arrived = batch()
-        self.waited += time.perf_counter() - asked
-        return arrived
-
-    def add(self, metrics: Metrics) -> None:
-        self.sums = {name: value + self.sums.get(name, 0) for name, value in metrics.items()}
-        self.steps += 1
-
-    def close(self, batch_size: int, step: int, world: World) -> dict[str, float]:
-        world.all_reduce_mean(list(self.sums.values()))
-        checkpoint.require_finite(list(self.sums.values()), step, world)
-        means = {name: total.item() / self.steps for name, total in self.sums.items()}
-        seconds = time.perf_counter() - self.opened
-        return means | {
-            "images_per_second": self.steps * batch_size / seconds,
-            "data_wait": self.waited / seconds,
-        }

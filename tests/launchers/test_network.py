@@ -46,7 +46,7 @@ def test_a_cut_link_ends_both_nodes_and_the_job_resumes(hosts, launchers, longer
             f"runtime.timeout_seconds={TIMEOUT}",
             f"out={tmp_path}",
         )
-        shared = {"NODES": 2, "MASTER_ADDR": ADDRESSES[0], "GLOO_SOCKET_IFNAME": "cable"}
+        shared = {"NODES": 2, "MASTER_ADDR": ADDRESSES[0]}  # The host's name leads to neither address.
         return [
             start("ip", "netns", "exec", host, *command, NODE_RANK=n, **shared)
             for n, host in enumerate(hosts)

@@ -1,10 +1,11 @@
+import subprocess
 import sys
 import time
 
 import pytest
 
 from tests.support import slurm
-from tests.support.commands import wait_until
+from tests.support.commands import BIN, wait_until
 from tests.support.runs import logged, model_bytes
 
 pytestmark = pytest.mark.skipif(bool(slurm.unavailable()), reason=str(slurm.unavailable()))
@@ -64,3 +65,11 @@ def test_a_cancelled_job_is_not_requeued(cluster, launchers, longer, tmp_path):
     cluster.call("scancel", number)
     job = ended(cluster, number)
     assert (job["JobState"], job["Restarts"]) == ("CANCELLED", "0")
+
+
+def test_srun_makes_one_job_of_its_tasks(cluster, longer, undisturbed, tmp_path):
+    command = "srun", "--ntasks=2", BIN / "rcal", "run", *longer, f"out={tmp_path}"
+    result = subprocess.run(command, env=cluster.environment, capture_output=True, text=True, timeout=240)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("balanced_top1") == 1
+    assert model_bytes(tmp_path) == undisturbed

@@ -99,6 +99,7 @@ def test_a_users_deepspeed_file_is_merged(tiny, tmp_path):
         return "run", *tiny, *ERM, f"finetune.deepspeed_config={file}", f"out={tmp_path / 'run'}"
 
     assert "finetune.batch_size" in refused(*with_file({"train_batch_size": 4}))
+    assert "runtime.precision" in refused(*with_file({"bfloat16": {"enabled": True}}))
     assert "stages 0 to 2" in refused(*with_file({"zero_optimization": {"stage": 3}}))
     assert "no_such_key" in refused(*with_file({"zero_optimization": {"no_such_key": 1}}))
     succeeds(

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from rcal_dist import atomic
 from rcal_dist.console import Progress
 from rcal_dist.data.dataset import PARTS, SKIPPED, UNKNOWN, owned
+from rcal_dist.distributed.cores import cores
 from rcal_dist.errors import Stopped, UserError
 
 MAX_FAILURES = 0.5
@@ -83,7 +84,7 @@ def run_jobs(
     """Run a job for each shard, unless one of that fingerprint has finished. Returns samples and skips."""
     samples, skipped, failed, seen = [], [], [], 0
     paths = [folder / PARTS / f"{name}.parquet" for name in jobs]
-    with _pool(min(workers or os.cpu_count() or 1, len(jobs))) as pool:
+    with _pool(min(workers or cores(), len(jobs))) as pool:
         finished = pool.map(_run_job, jobs.values(), paths)
         with Progress(title, len(jobs), "shards") as progress:
             for shard, path in enumerate(finished):

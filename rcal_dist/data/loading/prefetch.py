@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from rcal_dist.distributed import preemption
-from rcal_dist.distributed.world import World, cores
+from rcal_dist.console import warn
+from rcal_dist.distributed import hardware, preemption
+from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
 
 MOST_WORKERS = 16
+BATCHES_A_WORKER, BATCHES_IN_USE = 2, 2
+SHARED_MEMORY_REMEDY = "Enlarge /dev/shm; in Docker, with --shm-size=8g or --ipc=host."
 INFERENCE_PIXELS = {"cpu": 2**18, "cuda": 2**23}
 
 Batch = dict[str, Tensor]
@@ -25,9 +29,11 @@ def prefetch(
 ) -> Iterator[Iterator[Batch]]:
     """`load(key)` for each key, in order. A batch depends on its key alone, so workers cannot change it."""
     on_gpu = world.device.type == "cuda"
-    workers = min(usual_workers(world) if workers is None else workers, len(keys))
+    workers = min(usual_workers(world) if workers is None else workers, len(keys) - 1)
+    first = [load(key) for key in keys[:1]]
+    workers = _that_fit(workers, first[0], world) if workers > 0 else 0
     loader = DataLoader(
-        _Calls(load, keys),
+        _Calls(load, keys[1:]),
         batch_size=None,
         num_workers=workers,
         pin_memory=on_gpu,
@@ -37,7 +43,8 @@ def prefetch(
     )
     batches = iter(loader)
     try:
-        yield _uploaded(map(_checked, batches), world.device) if on_gpu else map(_checked, batches)
+        loaded = chain(first, map(_checked, batches))
+        yield _uploaded(loaded, world.device) if on_gpu else loaded
     finally:
         if workers:  # They ignore TERM, so they must be told, also when a traceback keeps them referenced.
             batches._shutdown_workers()  # type: ignore[attr-defined]
@@ -54,8 +61,21 @@ def inference_batches(ids: Sequence[int], image_size: int, world: World) -> list
 
 def usual_workers(world: World) -> int:
     """Beside a GPU, all cores but one decode. On the CPU, the model needs most of them."""
-    share = max(cores() // world.local_size, 1)
-    return min(share - 1 if world.device.type == "cuda" else share // 4, MOST_WORKERS)
+    return min(world.cores - 1 if world.device.type == "cuda" else world.cores // 4, MOST_WORKERS)
+
+
+def shared_memory_needed(workers: int, batch_bytes: int, world: World) -> int:
+    """On a node."""
+    return world.local_size * batch_bytes * (BATCHES_A_WORKER * workers + BATCHES_IN_USE) * bool(workers)
+
+
+def _that_fit(workers: int, batch: Batch, world: World) -> int:
+    """A worker that finds shared memory full loses its batch without a word, and the job hangs."""
+    size, free = sum(tensor.nbytes for tensor in batch.values()), hardware.free_shared_memory()
+    fitting = max(n for n in range(workers + 1) if shared_memory_needed(n, size, world) <= free)
+    if fitting < workers:
+        warn(f"Shared memory has room for {fitting} of {workers} loader workers. {SHARED_MEMORY_REMEDY}")
+    return fitting
 
 
 class _Calls(Dataset[Batch | UserError], Generic[Key]):

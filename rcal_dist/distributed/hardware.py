@@ -1,0 +1,113 @@
+"""What a rank has to work with: its device, shared memory, and a way to the other nodes."""
+
+import math
+import os
+import shutil
+import socket
+from collections.abc import Sequence
+from ipaddress import ip_address
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from rcal_dist.config.schema import Runtime
+from rcal_dist.console import warn
+from rcal_dist.distributed.cores import Cpus, own_cpus
+from rcal_dist.distributed.launcher import Place
+from rcal_dist.errors import UserError
+
+SHARED_MEMORY, FIRST_GPU = Path("/dev/shm"), Path("/dev/nvidia0")
+
+
+class Claim(NamedTuple):
+    """What one rank may use."""
+
+    host: str
+    cpus: Cpus
+    gpu: str | None
+
+
+def claim_device(settings: Runtime, place: Place) -> torch.device:
+    if settings.device == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        why = why_the_gpu_is_unusable()
+        if settings.device == "cuda":
+            raise UserError(why or "runtime.device is cuda, but there are no CUDA devices.")
+        if why:
+            warn(f"THIS JOB RUNS ON THE CPU. {why}")
+        return torch.device("cpu")
+    visible = torch.cuda.device_count()
+    if 1 < visible < place.local_size:
+        raise UserError(f"This node runs {place.local_size} ranks but has {visible} CUDA devices.")
+    # srun can show each task only its own GPU. DeepSpeed takes the device's number from this variable.
+    device = torch.device("cuda", place.local_rank if visible > 1 else 0)
+    os.environ["LOCAL_RANK"] = str(device.index)
+    torch.cuda.set_device(device)
+    torch.backends.cudnn.benchmark = not settings.deterministic
+    if settings.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    return device
+
+
+def why_the_gpu_is_unusable() -> str | None:
+    """None if it is usable, or if there is none. The driver counts GPUs that CUDA cannot start on."""
+    if torch.version.cuda is None and FIRST_GPU.exists():
+        return "This machine has an NVIDIA GPU, but torch was built without CUDA. Install a CUDA build."
+    if torch.cuda.device_count() and not torch.cuda.is_available():
+        return (
+            f"This machine has a GPU, but torch's CUDA {torch.version.cuda} does not start on it. Most often "
+            "the driver is older. Update it, or install torch for the CUDA version that nvidia-smi shows."
+        )
+    return None
+
+
+def has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def own_claim(device: torch.device) -> Claim:
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    return Claim(socket.gethostname(), own_cpus(), gpu)
+
+
+def require_a_gpu_each(everyones: Sequence[Claim]) -> None:
+    gpus = [(claim.host, claim.gpu) for claim in everyones if claim.gpu]
+    if len(set(gpus)) < len(gpus):
+        raise UserError(f"There are {len(gpus)} ranks, but only {len(set(gpus))} CUDA devices among them.")
+
+
+def free_shared_memory() -> float:
+    """In bytes."""
+    return shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.exists() else math.inf
+
+
+def interface_for_gloo(head: str) -> str | None:
+    """The one that leads to the head node, if gloo's own choice would be out of the other nodes' reach.
+
+    Gloo listens where the host's name resolves to, and Debian resolves it to 127.0.1.1.
+    """
+    outward = {
+        entry.address: name
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in entries
+        if entry.family == socket.AF_INET and not ip_address(entry.address).is_loopback
+    }
+    if _address(socket.gethostname()) in outward:
+        return None
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        # This sends nothing: it only looks up the route.
+        routed = (address := _address(head)) and not probe.connect_ex((address, 1))
+        return outward.get(probe.getsockname()[0]) if routed else None
+
+
+def _address(host: str) -> str | None:
+    try:
+        return socket.gethostbyname(host)
+    except OSError:
+        return None
