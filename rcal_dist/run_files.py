@@ -38,9 +38,9 @@ class RunFiles:
         return self.load_findings()
 
     def load_findings(self) -> dict[str, NDArray[Any]]:
-        """Not from samples.csv, which is the user's to edit."""
-        path = self.config.out / "audit" / layout.FINDINGS_FILE
-        return load_findings(path) if path.exists() else {}
+        """As training revised them, if it did. Not from samples.csv, which is the user's to edit."""
+        paths = [self.config.out / stage / layout.FINDINGS_FILE for stage in ("finetune", "audit")]
+        return next((load_findings(path) for path in paths if path.exists()), {})
 
     @property
     def date(self) -> str | None:

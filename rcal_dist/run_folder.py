@@ -63,11 +63,13 @@ class RunFolder(OwnedFolder):
                 with self.writing(CURRENT_MODEL) as temporary:
                     shutil.copy2(self.trained_model, temporary)
 
-    def keep_edited(self, names: Iterable[str]) -> None:
+    def keep_edited(self, names: Iterable[str], files: OwnedFolder | None = None) -> None:
+        """Of the run's own files, or of `files` within it."""
+        files = files or self
         for name in names:
-            if name in self.digests() and (self.path / name).exists() and self.is_foreign(name):
-                kept = (self.path / name).rename(self.place_in_previous(Path(name).name))
-                say(f"{self.path / name} was edited. It is kept as {kept}.")
+            if name in files.digests() and (files.path / name).exists() and files.is_foreign(name):
+                kept = (files.path / name).rename(self.place_in_previous(Path(name).name))
+                say(f"{files.path / name} was edited. It is kept as {kept}.")
 
     def place_in_previous(self, name: str) -> Path:
         """A path that is free."""

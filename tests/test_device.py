@@ -67,7 +67,12 @@ def forbidding_waits(*arguments):
 @needs_cuda
 @pytest.mark.parametrize("resident", ["false", "true"])
 def test_no_step_waits_for_the_device(command, tmp_path, resident):
-    more = "runtime.deterministic=false", f"data.resident={resident}", "data.image_size=72"
+    more = (
+        "runtime.deterministic=false",
+        "runtime.cuda_graphs=false",
+        f"data.resident={resident}",
+        "data.image_size=72",
+    )
     job = Ranks(RANKS, forbidding_waits, *command, *more, f"out={tmp_path}")
     assert set(job.wait()) == {0}, job.output
 
@@ -99,3 +104,11 @@ def test_the_devices_audit_equals_the_hosts():
     labels[:200] = (labels[:200] + 1) % 6
     found = audit(embeddings, labels, 6, dataclasses.replace(alone(), device=torch.device(DEVICE)))
     torch.testing.assert_close(found.score, audit(embeddings, labels, 6, alone()).score, atol=1e-2, rtol=0)
+
+
+@needs_cuda
+def test_cuda_graphs_give_the_bits_of_eager_steps(command, tmp_path):
+    for graphs in "true", "false":
+        job = Ranks(1, command_line, *command, f"runtime.cuda_graphs={graphs}", f"out={tmp_path / graphs}")
+        assert "runs eagerly" not in job.succeed().output
+    assert model_bytes(tmp_path / "true") == model_bytes(tmp_path / "false")

@@ -31,6 +31,7 @@ DEFAULTS = [
     "pretrain.queue_size=4096",
     "finetune.batch_size=256",
     "finetune.epochs=200",
+    "parts.teacher=false",  # The peers have none.
 ]
 
 

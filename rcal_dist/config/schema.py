@@ -30,12 +30,13 @@ Part = Literal[
     "audit",
     "pseudo_labels",
     "prototypes",
+    "teacher",
 ]
 
 RECIPES: dict[Recipe, set[Part]] = {
     "erm": set(),
     "rcal": {"contrastive", "calibration", "beta_term", "mixup"},
-    "rcal+": {"contrastive", "balanced_loss", "audit", "pseudo_labels", "prototypes"},
+    "rcal+": {"contrastive", "balanced_loss", "audit", "pseudo_labels", "prototypes", "teacher"},
 }
 
 
@@ -97,9 +98,11 @@ class Parts(Section):
     audit: bool | None = None
     """Weight labels by the audit's trust in them, and take the prior and the Gaussians from trusted ones."""
     pseudo_labels: bool | None = None
-    """Train doubtful images towards the class that the audit suggests."""
+    """Train doubtful images towards the class that the audit or the teacher suggests."""
     prototypes: bool | None = None
     """After training, average the head with a nearest-class-mean classifier."""
+    teacher: bool | None = None
+    """Let an averaged teacher revise the audit while the backbone trains, on strongly augmented images."""
 
 
 class Data(Section):
@@ -125,6 +128,8 @@ class Data(Section):
     """The column of a table that names the files. Unset: the one that leads to images."""
     image_size: Annotated[int, Field(ge=0, le=2048), AfterValidator(_image_size)] = 224
     """Side of the square that the model sees, in pixels. 0: the size that the backbone was trained at."""
+    train_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    """Side of MoCo's crops and the student's. Smaller is faster. Unset: `data.image_size`."""
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Share of the short side that the central crop keeps."""
     flip: bool = True
@@ -345,9 +350,9 @@ class Config(Section):
         """Whether a part of the method takes effect in this run."""
         if part == "contrastive" and not (self.pretrain.epochs or self.pretrain.reuse):
             return False
-        if part == "beta_term" and self.finetune.head_only:
+        if part in ("beta_term", "teacher") and self.finetune.head_only:
             return False
-        if part == "pseudo_labels" and not self.uses("audit"):
+        if part in ("pseudo_labels", "teacher") and not self.uses("audit"):
             return False
         switch: bool | None = getattr(self.parts, part)
         return part in RECIPES[self.recipe] if switch is None else switch

@@ -22,6 +22,7 @@ from rcal_dist.pipeline.recording import Training, log_model, recorded
 from rcal_dist.pipeline.survey import Survey
 from rcal_dist.report import write_report
 from rcal_dist.run_folder import RunFolder, busy
+from rcal_dist.stages.final_audit import show_audit
 from rcal_dist.stages.job import Job
 
 
@@ -49,6 +50,8 @@ def run(config: Config, last: str | None = None) -> dict[str, Any]:
             with _claimed(job), recorded(job, training):
                 for name, state in world.on_main(lambda: _make_room(job, names, last)).items():
                     say(state) if isinstance(state, str) else _run_stage(job, name, state)
+                    if name in ("audit", "finetune"):
+                        world.on_main(partial(show_audit, job))
                     for artifact in STAGES[name].artifacts:
                         job.metrics.artifact(f"{name}/{artifact}")
                 if last in (None, "evaluate"):

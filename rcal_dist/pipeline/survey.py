@@ -12,6 +12,7 @@ from rcal_dist.pipeline import folders, release_0_1
 from rcal_dist.pipeline.plan import STAGES, plan
 from rcal_dist.pipeline.record import Record, read_record
 from rcal_dist.run_folder import REMEDY, RunFolder
+from rcal_dist.stages.finetune import TEACHER
 from rcal_dist.stages.job import Job
 
 
@@ -109,8 +110,14 @@ class Survey:
             fingerprint = record.fingerprint if record else folder.name.removeprefix(f"{name}-")
             if name in self.own and (upgraded := self._of_release_0_1.get(fingerprint)):
                 self.upgraded[folder] = name, upgraded
-                return upgraded
-        return record
+                record = upgraded
+        if record is None:
+            return None
+        # What was trained before there was a teacher stays, unless one is asked for by name.
+        config = self.job.config
+        return record._replace(
+            inputs={TEACHER: config.uses("teacher") and not config.parts.teacher} | record.inputs
+        )
 
     @cached_property
     def _of_release_0_1(self) -> dict[str, Record]:

@@ -38,14 +38,20 @@ def run(job: Job, folder: Path) -> None:
 
     def write() -> None:
         save_findings(folder / FINDINGS_FILE, vars(found))
-        samples = tables.Samples(train.table(["key"])["key"], labels, verified, lof.stored_lof(job))
-        summary = tables.write_tables(folder, found, samples, train.classes)
-        summary |= tables.score_against_truth(found, labels, train.column("truth"))
+        summary = write_tables(job, found, folder)
         atomic.write_json(folder / SUMMARY_FILE, summary)
         job.metrics.log("audit", 0, summary)
         say(f"audit: {tables.in_words(summary)}")
 
     job.world.on_main(write)
+
+
+def write_tables(job: Job, found: method.Audit, folder: Path) -> dict[str, Any]:
+    """Returns a summary."""
+    train, keys = job.train, job.train.table(["key"])["key"]
+    samples = tables.Samples(keys, train.labels, train.column("verified"), lof.stored_lof(job))
+    summary = tables.write_tables(folder, found, samples, train.classes)
+    return summary | tables.score_against_truth(found, train.labels, train.column("truth"))
 
 
 def audit(
@@ -69,8 +75,8 @@ def audit(
     return found
 
 
-def stored_audit(job: Job) -> method.Audit:
-    found = load_findings(job.folder("audit") / FINDINGS_FILE)
+def stored_audit(job: Job, stage: str = "audit") -> method.Audit:
+    found = load_findings(job.folder(stage) / FINDINGS_FILE)
     return method.Audit(**{name: torch.from_numpy(array) for name, array in found.items()})
 
 

@@ -38,6 +38,14 @@ def check_encoder(job: Job) -> None:
     job.reader.check()
 
 
+def check_train_size(job: Job) -> None:
+    if size := job.config.data.train_size:
+        try:
+            initial_encoder(job)(torch.zeros(1, 3, size, size, device=job.world.device))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UserError(f"{job.config.model.name} cannot take data.train_size={size}: {error}") from None
+
+
 def encoder_inputs(job: Job) -> Inputs:
     """What the features of the training images depend on, apart from training."""
     config, weights = job.config, job.config.model.weights

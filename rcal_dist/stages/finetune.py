@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
@@ -13,7 +12,8 @@ from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
 from rcal_dist.data.transforms.views import check_resident
-from rcal_dist.layout import HELD_OUT_FILE, LOG_FILE, MODEL_FILE, SCRATCH
+from rcal_dist.layout import CHECKPOINT_FILE, FINDINGS_FILE, HELD_OUT_FILE, LOG_FILE, MODEL_FILE, SCRATCH
+from rcal_dist.method.audit import Audit, Reviser
 from rcal_dist.method.audit.class_means import ClassMeans, Labelled, class_means
 from rcal_dist.method.audit.outlier_detector import outlier_detector
 from rcal_dist.method.prototypes import prototype_classifier
@@ -21,25 +21,27 @@ from rcal_dist.models.adapters import adapted
 from rcal_dist.models.classifier import Classifier, OutlierHead
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.stages.audit import stored_audit
-from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
+from rcal_dist.stages.backbone import check_train_size, encoder_inputs, initial_encoder, pretrained_encoder
 from rcal_dist.stages.calibrate import stored_features
 from rcal_dist.stages.embed import embed, stored_embeddings
+from rcal_dist.stages.final_audit import audited, revise_audit
 from rcal_dist.stages.held_out import NO_IDS, Ids, hold_out
 from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
+from rcal_dist.stages.rates import param_groups
 from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage, those
 from rcal_dist.tasks.finetune import Finetune, Targets
+from rcal_dist.tasks.semi_supervised import SemiSupervised
+from rcal_dist.training import checkpoint
 from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, check_user_config, read_user_config
 from rcal_dist.training.engine import Engine
 from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
-from rcal_dist.training.optimizer import ParamGroup, filter_length, has_batch_norm, make_optimizer, schedule
+from rcal_dist.training.optimizer import make_optimizer, schedule
 
-USUAL_HEAD_LR = {"sgd": 0.2, "adam": 0.003}
-ADAPTER_LR, TRANSFORMER_LR = {"sgd": 0.01, "adam": 3e-4}, {"sgd": 1e-3, "adam": 1e-5}
-STABLE_SGD_BATCH = 64
 PSEUDO_LABEL_THRESHOLD = 0.9
 RULED_OUT = -1e4
+TEACHER = "parts.teacher"  # An input of its own, which the records of earlier releases lack.
 
 
 def run(job: Job, folder: Path) -> None:
@@ -58,39 +60,58 @@ def fit(
         model.head.standardise(take_rows(stored_embeddings(job), sample_ids(job)))
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, encoder))
-    if config.finetune.adapter_rank and config.uses("prototypes"):
+    taught = config.uses("teacher") and job.world.on_main(lambda: _begun_with_teacher(folder))
+    if _starts_from_prototypes(config):
         # A head that starts at zero would pull the features apart while it learns (Kumar et al., 2022).
-        rows = _trusted_rows(job, stored_embeddings(job), held_out)
+        rows = _trusted_rows(job, stored_embeddings(job), targets(job, held_out))
         model.head.blend(*prototype_classifier(rows, _class_means(job, rows)), 1)
     with adapted(encoder, config.finetune.adapter_rank):
-        train(training(job, model, held_out, title), folder, config, job.metrics)
+        train(training(job, model, held_out, title, taught), folder, config, job.metrics)
     # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
     final = (
         stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
     )
-    _add_closed_forms(job, model, _trusted_rows(job, final, held_out))
+    revised = job.world.on_main(lambda: revise_audit(job, model.head, final, folder)) if taught else None
+    _add_closed_forms(job, model, _trusted_rows(job, final, targets(job, held_out, revised)))
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
     return model
 
 
-def training(job: Job, model: Classifier, held_out: Ids = NO_IDS, title: str = "finetune") -> Training:
-    config, settings, ids = job.config, job.config.finetune, np.setdiff1d(job.train.labelled, held_out)
+def training(
+    job: Job, model: Classifier, held_out: Ids = NO_IDS, title: str = "finetune", taught: bool = True
+) -> Training:
+    config, settings, taught = job.config, job.config.finetune, taught and job.config.uses("teacher")
+    everything = taught and config.uses("pseudo_labels")
+    ids = np.setdiff1d(np.arange(len(job.train)) if everything else job.train.labelled, held_out)
+    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, ids)
+    steps, *milestones = (n * sampler.steps_per_epoch for n in (settings.epochs, *settings.milestones))
     embeddings = stored_embeddings(job) if settings.head_only or config.uses("beta_term") else None
     sampled = stored_features(job) if config.uses("calibration") else None
-    task = Finetune(model, targets(job, held_out), settings, config.parts_used, embeddings, sampled)
+    given = model, targets(job, held_out), settings, config.parts_used, embeddings, sampled
+    task = SemiSupervised(*given, Reviser(*audited(job)), steps) if taught else Finetune(*given)
     task.to(job.world.device)
-    if config.runtime.compile and not settings.head_only:
-        model.encoder.compile()
-    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, ids)
+    for module in task.modules():
+        if config.runtime.compile and isinstance(module, Encoder):
+            module.compile()
     loader = Loader(task, job.reader, sampler, config.data, job.world, settings.accumulation)
-    groups = _param_groups(config, model, len(ids))
+    groups = param_groups(config, model, len(ids))
 
     def make_engine() -> Engine:
         return DeepSpeedEngine(task, make_optimizer(config.finetune_optimizer, *groups), job.world, settings)
 
-    steps, *milestones = (n * sampler.steps_per_epoch for n in (settings.epochs, *settings.milestones))
     return Training(title, loader, make_engine, steps, schedule(steps, milestones))
+
+
+def _begun_with_teacher(folder: Path) -> bool:
+    """Training that an earlier release began goes on as it was."""
+    return not (folder / CHECKPOINT_FILE).exists() or checkpoint.holds(folder / CHECKPOINT_FILE, "teacher")
+
+
+def _starts_from_prototypes(config: Config) -> bool:
+    if config.uses("teacher") and not config.starts_from_scratch:
+        return True
+    return bool(config.finetune.adapter_rank) and config.uses("prototypes")
 
 
 def _add_closed_forms(job: Job, model: Classifier, rows: Labelled) -> None:
@@ -102,8 +123,8 @@ def _add_closed_forms(job: Job, model: Classifier, rows: Labelled) -> None:
         model.head.blend(*prototype_classifier(rows, means), 0.5)
 
 
-def _trusted_rows(job: Job, embeddings: NDArray[np.floating], held_out: Ids) -> Labelled:
-    labels, trust = (column[:, 0] for column in targets(job, held_out))
+def _trusted_rows(job: Job, embeddings: NDArray[np.floating], trusted: Targets) -> Labelled:
+    labels, trust = (column[:, 0] for column in trusted)
     return Labelled(embeddings, labels, trust, len(job.train.classes))
 
 
@@ -111,13 +132,13 @@ def _class_means(job: Job, rows: Labelled) -> ClassMeans:
     return class_means(rows, job.world.own_rows(len(job.train)), job.world.all_reduce_sum)
 
 
-def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
+def targets(job: Job, held_out: Ids = NO_IDS, revised: Audit | None = None) -> Targets:
     """The audit's trust in each label. What a label loses may go to a pseudo-label."""
     labels = torch.from_numpy(job.train.labels).long()
     trust, labels = (labels != UNKNOWN).float(), labels.clamp_min(0)
     alternative, pseudo = labels, torch.zeros(len(labels))
     if job.config.uses("audit"):
-        found = stored_audit(job)
+        found = revised or stored_audit(job)
         alternative, trust = found.alternative_label, found.weight
         if job.config.uses("pseudo_labels"):
             pseudo = (1 - trust) * (
@@ -127,47 +148,10 @@ def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
     return Targets(torch.stack([labels, alternative], 1), weights)
 
 
-def _param_groups(config: Config, model: Classifier, num_images: int) -> list[ParamGroup]:
-    settings, optimizer, decay = config.finetune, config.finetune_optimizer, config.finetune.head_weight_decay
-    decay = _head_prior_precision(config) / num_images if decay is None else decay
-    # On a small batch, SGD diverges at the usual rates.
-    damping = min(settings.batch_size / STABLE_SGD_BATCH, 1) if optimizer == "sgd" else 1
-    head = ParamGroup(model.head, settings.head_lr or damping * USUAL_HEAD_LR[optimizer], decay)
-    if settings.head_only:
-        return [head]
-    rate = settings.backbone_lr or damping * _usual_backbone_lr(config, model.encoder)
-    return [ParamGroup(model.encoder, rate, settings.weight_decay), head]
-
-
-def _head_prior_precision(config: Config) -> float:
-    """On fixed features, only decay keeps the head from learning the wrong labels that no audit has removed.
-
-    It pulls towards the class prior, so it can be stronger still where the classes are balanced.
-    """
-    if config.uses("audit") or not config.finetune.head_only:
-        return 6.4
-    return 100 if config.uses("calibration") or config.uses("balanced_loss") else 25
-
-
-def _usual_backbone_lr(config: Config, encoder: nn.Module) -> float:
-    """The more a backbone already knows, the less it should move."""
-    adam = config.finetune_optimizer == "adam"
-    if config.finetune.adapter_rank:
-        return ADAPTER_LR[config.finetune_optimizer]
-    if config.has_given_weights and not has_batch_norm(encoder):
-        return TRANSFORMER_LR[config.finetune_optimizer]
-    if config.has_given_weights:
-        return (1e-4 if adam else 0.01) * min(filter_length(encoder), 10)
-    if adam:
-        return 1e-3
-    return 0.1 if config.starts_from_scratch else 0.05
-
-
 def _reads(config: Config) -> list[str]:
-    starts_from_prototypes = config.finetune.adapter_rank and config.uses("prototypes")
     return those(
         pretrain=config.uses("contrastive"),
-        embed=config.finetune.head_only or config.uses("beta_term") or starts_from_prototypes,
+        embed=config.finetune.head_only or config.uses("beta_term") or _starts_from_prototypes(config),
         audit=config.uses("audit"),
         calibrate=config.uses("calibration"),
     )
@@ -188,6 +172,7 @@ def _inputs(job: Job) -> Inputs:
         **dict.fromkeys(of_backbone, config.finetune.head_only),
         "finetune.freeze_backbone": config.finetune.adapter_rank,
         "estimate.held_out": config.finetune.head_only,
+        "data.train_size": not config.uses("teacher"),
         "finetune.beta": not config.uses("beta_term"),
         "finetune.mixup_alpha": not config.uses("mixup"),
         "finetune.sampled_weight": not config.uses("calibration"),
@@ -199,12 +184,14 @@ def _inputs(job: Job) -> Inputs:
             "data.flip",
             "data.resident",
             "data.crop_fraction",
+            "data.train_size",
             "finetune",
             "estimate.held_out",
             unless=ignored,
         ),
         "labels": job.train.labels_digest,
-        "parts": config.parts_used,
+        "parts": [part for part in config.parts_used if part != "teacher"],
+        TEACHER: config.uses("teacher"),
         "gradient_clipping": read_user_config(config.finetune).get("gradient_clipping", 0),
     }
 
@@ -216,6 +203,8 @@ def _check(job: Job) -> None:
     check_user_config(settings, job.world.device)
     with adapted(initial_encoder(job), settings.adapter_rank):
         pass
+    if config.uses("teacher"):
+        check_train_size(job)
     if not settings.head_only:
         check_resident(len(job.train), config.data)
         job.reader.check()
@@ -228,6 +217,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
     trained = 4 * len(sizes.class_counts) * sizes.dim + (moves and not settings.adapter_rank) * sizes.backbone
     state = (
         bool(settings.adapter_rank) * sizes.backbone
+        + config.uses("teacher") * sizes.backbone
         + (3 if config.finetune_optimizer == "sgd" else 4) * trained
     )  # Weights, gradients and moments.
     return Cost(
@@ -241,11 +231,11 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=3,
+    version=4,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,
-    writes=(MODEL_FILE, LOG_FILE, HELD_OUT_FILE),
+    writes=(MODEL_FILE, LOG_FILE, HELD_OUT_FILE, FINDINGS_FILE),
     artifacts=(MODEL_FILE,),
     trains=True,
     check=_check,

@@ -13,7 +13,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.layout import BACKBONE_FILE, LOG_FILE
 from rcal_dist.method import probe
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.stages.backbone import check_encoder, encoder_inputs, initial_encoder
+from rcal_dist.stages.backbone import check_encoder, check_train_size, encoder_inputs, initial_encoder
 from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage
@@ -64,7 +64,7 @@ def _probe(job: Job, encoder: Encoder) -> dict[str, float]:
 def _inputs(job: Job) -> Inputs:
     # Resident images are cut to their central squares first.
     ignored = {"pretrain.reuse": True, "data.crop_fraction": not job.config.data.resident}
-    read = "seed", "data.flip", "data.resident", "data.crop_fraction", "pretrain"
+    read = "seed", "data.flip", "data.resident", "data.crop_fraction", "data.train_size", "pretrain"
     return encoder_inputs(job) | job.config.select(*read, unless=ignored)
 
 
@@ -75,6 +75,7 @@ def _check(job: Job) -> None:
         raise UserError("pretrain.batch_size must give each rank and each BatchNorm group two images.")
     check_resident(len(job.train), job.config.data)
     check_encoder(job)
+    check_train_size(job)
 
 
 def _cost(config: Config, sizes: Sizes) -> Cost:

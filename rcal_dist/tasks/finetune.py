@@ -30,6 +30,10 @@ class Targets(NamedTuple):
     weights: Tensor  # [N, 2] The loss's weight on each.
 
 
+def log_prior(counts: Tensor) -> Tensor:
+    return ((counts + 0.1) / counts.sum().clamp_min(0.1)).log().float()
+
+
 class Finetune(Task):
     def __init__(
         self,
@@ -51,7 +55,7 @@ class Finetune(Task):
         self.target_classes, self.target_weights = nn.Buffer(targets.classes), nn.Buffer(targets.weights)
         counts = targets.classes.flatten().bincount(targets.weights.flatten().double(), len(model.classes))
         balanced, sizes = "balanced_loss" in parts, counts.numpy()
-        self.log_prior = nn.Buffer(((counts + 0.1) / counts.sum()).log().float() * balanced)
+        self.log_prior = nn.Buffer(log_prior(counts) * balanced)
         # Sampled features of each class for one real image. A balanced loss leaves no shortfall to make up.
         rates = (sizes > 0) / np.count_nonzero(sizes) if balanced else top_up(sizes) / sizes.sum()
         self.sampling, self.sampled_weight = rates / rates.sum(), settings.sampled_weight * float(rates.sum())
@@ -76,6 +80,12 @@ class Finetune(Task):
             batch["z_labels"] = torch.from_numpy(labels[rows])
         return batch
 
+    def targets(self, batch: Batch) -> Tensor:
+        """[B, K]. A row's sum is its image's weight."""
+        ids = batch["ids"]
+        targets = self.log_prior.new_zeros(len(ids), len(self.log_prior))
+        return targets.scatter_add_(1, self.target_classes[ids], self.target_weights[ids])
+
     def loss(self, batch: Batch) -> Metrics:
         def mixup(rows: Tensor) -> Tensor:
             if not self.mixup_alpha:
@@ -83,10 +93,7 @@ class Finetune(Task):
             lam = batch["lambda"].view(-1, *[1] * (rows.ndim - 1))
             return torch.lerp(rows[batch["partner"]], rows[: len(lam)], lam)
 
-        ids = batch["ids"]
-        targets = self.log_prior.new_zeros(len(ids), len(self.log_prior))
-        targets.scatter_add_(1, self.target_classes[ids], self.target_weights[ids])
-
+        targets = self.targets(batch)
         features = self.encoder(mixup(batch["images"])) if self.encoder else mixup(batch["z0"])
         loss = F.cross_entropy(self.head(features) + self.log_prior, mixup(targets))
         metrics = {"cross_entropy": loss}

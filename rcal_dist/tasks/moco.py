@@ -11,6 +11,7 @@ from rcal_dist.config.schema import Pretrain
 from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.data.transforms.views import View
 from rcal_dist.distributed.world import World
+from rcal_dist.training.optimizer import averaging_momentum
 from rcal_dist.training.task import Metrics, Task
 
 PROJECTION_DIM = 128
@@ -26,9 +27,7 @@ class MoCo(Task):
         self.views = {"query": view, "key": view._replace(shuffled=True)}
         self.world, self.bn_groups = world, math.ceil(settings.bn_groups / world.size)
         self.temperature = settings.temperature
-        # MoCo's 0.999, lowered so that the key encoder renews itself some twenty times in a short schedule.
-        usual = min(max(1 - 20 / steps, 0.9), 0.999)
-        self.momentum = usual if settings.key_momentum is None else settings.key_momentum
+        self.momentum = averaging_momentum(steps) if settings.key_momentum is None else settings.key_momentum
         self.query = nn.Sequential(encoder, projection_head(dim))
         self.key = copy.deepcopy(self.query).requires_grad_(False)
         self.queue = KeyQueue(min(settings.queue_size, num_images))

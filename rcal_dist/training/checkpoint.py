@@ -6,6 +6,7 @@ The step is the whole data position and random state: order, augmentation and dr
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 from torch import Tensor
 
 from rcal_dist.distributed.world import World
@@ -20,7 +21,7 @@ def save(path: Path, task: Task, engine: Engine, step: int, world: World) -> Non
     tensors = {f"task.{name}": tensor for name, tensor in task.state_dict().items()}
     tensors |= {f"optimizer.{name}": tensor for name, tensor in engine.optimizer_state().items()}
     if world.size > 1:
-        tensors |= {f"ranks.{n}": world.all_gather(own[None]) for n, own in enumerate(own_statistics(task))}
+        tensors |= {f"ranks.{n}": world.all_gather(own[None]) for n, own in enumerate(task.own_statistics())}
     require_finite(list(tensors.values()), step, world)
     world.on_main(lambda: save_tensors(path, tensors, step=step))
 
@@ -33,15 +34,16 @@ def restore(path: Path, task: Task, world: World) -> tuple[int, dict[str, Tensor
     if about["format_version"] == 1:
         with torch.no_grad():
             task.after_step()
-    for number, own in enumerate(own_statistics(task)):
+    for number, own in enumerate(task.own_statistics()):
         if len(of_ranks := tensors.get(f"ranks.{number}", own[:0])):
             own.copy_(of_ranks[world.rank] if len(of_ranks) == world.size else of_ranks.mean(0))
     return about["step"], _under("optimizer.", tensors)
 
 
-def own_statistics(task: Task) -> list[Tensor]:
-    """BatchNorm's. No step reads them, so each rank keeps its own until training ends."""
-    return [own for name, own in task.named_buffers() if name.endswith(("running_mean", "running_var"))]
+def holds(path: Path, name: str) -> bool:
+    """Whether the saved task has a module of this name."""
+    with safe_open(path, "pt") as file:
+        return any(key.startswith(f"task.{name}.") for key in file.keys())  # noqa: SIM118
 
 
 def require_finite(tensors: list[Tensor], step: int, world: World) -> None:

@@ -62,7 +62,7 @@ class GraphedStep:
     def _capture(self, batch: Batch) -> None:
         graph, inputs = torch.cuda.CUDAGraph(), {name: tensor.clone() for name, tensor in batch.items()}
         try:
-            # The loader's pinning thread goes on calling CUDA. The outer block restores the stream on failure.
+            # The loader's pinning thread goes on calling CUDA. A failure would leave the stream current.
             with (
                 torch.cuda.stream(torch.cuda.current_stream()),
                 torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"),

@@ -62,6 +62,9 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
             window.add(take_step(batch))
             done = step + 1
 
+            if done % loader.sampler.steps_per_epoch == 0:
+                world.all_reduce_mean(task.own_statistics())
+                task.after_epoch()
             if done % config.tracking.every_steps == 0 or done == steps:
                 metrics = window.close(batch_size, done, world)
                 log.log(training.name, done, metrics | {"lr": engine.optimizer.param_groups[0]["lr"].item()})
@@ -76,7 +79,8 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
             if stopping:
                 raise Stopped(f"{training.name} was saved at step {done:,}")
             progress.advance()
-    world.all_reduce_mean(checkpoint.own_statistics(task))
+    world.all_reduce_mean(task.own_statistics())
+    task.after_training()
     if len(waits) > 1 and (share := median(waits)) > NOTABLE_WAIT:
         warn(f"{training.name} waited for data {share:.0%} of the time. {_remedy_for_waiting(config, world)}")
 
@@ -87,7 +91,7 @@ def _remedy_for_waiting(config: Config, world: World) -> str:
         return f"Raise data.workers from {workers}; each rank has {world.cores} cores."
     if config.data.image_size <= SMALL_IMAGES and not config.data.resident:
         return "Set data.resident=true."
-    return "Give each rank more cores, pack smaller images with --short-side, or keep the shards on a local disk."
+    return "Give each rank more cores, pack with --short-side, or keep the shards on a local disk."
 
 
 def _seed_dropout(seed: int, step: int, world: World) -> None:

@@ -49,6 +49,11 @@ def make_optimizer(kind: Literal["sgd", "adam"], *modules: ParamGroup) -> torch.
     return torch.optim.AdamW(groups, fused=True, capturable=first.is_cuda)
 
 
+def averaging_momentum(steps: int) -> float:
+    """MoCo's 0.999, lowered so that an average renews itself some twenty times in a short schedule."""
+    return min(max(1 - 20 / steps, 0.9), 0.999)
+
+
 def schedule(steps: int, milestones: Sequence[int] = ()) -> Schedule:
     """Step → fraction of the peak rate: a warm-up, then a cosine, or tenfold falls at the milestones."""
 

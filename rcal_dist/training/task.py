@@ -34,3 +34,13 @@ class Task(nn.Module):
 
     def after_step(self) -> None:
         """Called without gradients, once the optimizer has stepped."""
+
+    def own_statistics(self) -> list[Tensor]:
+        """Buffers that steps add to and never read, so that ranks need average them only once an epoch."""
+        return [own for name, own in self.named_buffers() if name.endswith(("running_mean", "running_var"))]
+
+    def after_epoch(self) -> None:
+        """Called once `own_statistics` are averaged."""
+
+    def after_training(self) -> None:
+        """Leave the result in the modules that the task was given."""

@@ -73,7 +73,8 @@ PDSH = """#!{python}
 import re, subprocess, sys
 hosts, command = sys.argv[-2].split(","), sys.argv[-1]
 commands = [re.sub("%(.)", lambda m: {{"n": str(n), "%": "%"}}[m[1]], command) for n in range(len(hosts))]
-nodes = [subprocess.Popen(["bash", "-c", c], env={{"PATH": "/usr/bin"}}, start_new_session=True) for c in commands]
+bare = {{"PATH": "/usr/bin"}}
+nodes = [subprocess.Popen(["bash", "-c", each], env=bare, start_new_session=True) for each in commands]
 sys.exit(max(node.wait() for node in nodes))
 """
 

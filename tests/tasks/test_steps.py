@@ -1,6 +1,8 @@
 """What a CUDA graph needs of every task, as far as the CPU can show it."""
 
 import copy
+import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -14,7 +16,7 @@ from rcal_dist.training.engine import Engine
 from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
 from rcal_dist.training.optimizer import ParamGroup, make_optimizer, schedule
-from tests.support.commands import ROOT
+from tests.support.commands import ROOT, Ranks
 from tests.support.jobs import batch_of, job_for
 
 
@@ -61,3 +63,51 @@ def test_the_manuals_task_trains(tiny, tmp_path):
         engine = Engine(task, make_optimizer("sgd", ParamGroup(task, 0.01, 0)), job.world)
         train(Training("rotation", loader, lambda: engine, 5, schedule(5)), tmp_path, job.config, job.metrics)
     assert not torch.equal(before["backbone.0.0.weight"], encoder.state_dict()["backbone.0.0.weight"])
+
+
+@pytest.mark.parametrize("stage", ["pretrain", "finetune"])
+def test_a_step_compiles_as_one_graph(tiny, finished_run, stage):
+    with job_for(*tiny, f"out={finished_run}") as job:
+        training = of_stage(job, stage)
+        task, batch = training.loader.task.train(), batch_of(training, 0)
+        expected = copy.deepcopy(task).loss(batch)
+        torch.testing.assert_close(torch.compile(task.loss, fullgraph=True, backend="eager")(batch), expected)
+        with torch.no_grad():
+            torch.compile(task.after_step, fullgraph=True, backend="eager")()
+
+
+@pytest.mark.parametrize("resident", ["false", "true"])
+def test_only_strong_views_have_the_train_size(tiny, finished_run, resident):
+    with job_for(*tiny, "data.train_size=12", f"data.resident={resident}", f"out={finished_run}") as job:
+        batch = batch_of(of_stage(job, "pretrain"), 0) | batch_of(of_stage(job, "finetune"), 0)
+    assert [batch[name].shape[-1] for name in ("query", "key", "images", "weak")] == [12, 12, 12, 16]
+
+
+def count_collectives(folder, *settings):
+    """Beside the engines' own, in a step within an epoch that neither logs nor saves."""
+    calls, finish = [], Loader.finish
+
+    def counting(name):
+        original = getattr(torch.distributed, name)
+
+        def call(*arguments, **options):
+            ours = sys._getframe(1).f_globals["__name__"].startswith("rcal_dist")
+            if calls and ours and not options.get("async_op"):
+                calls[-1].append(name)
+            return original(*arguments, **options)
+
+        return call
+
+    for name in "all_reduce", "all_gather", "all_gather_object", "all_to_all_single", "broadcast", "barrier":
+        setattr(torch.distributed, name, counting(name))
+    Loader.finish = lambda *arguments: calls.append([]) or finish(*arguments)
+    moco = ["all_to_all_single"] * 2 + ["all_gather"] * 2  # A key's pixels and colour; then keys and ids.
+    with job_for(*settings, "tracking.every_steps=100") as job:
+        for stage, expected in ("pretrain", moco), ("finetune", []):
+            calls.clear()
+            train(replace(of_stage(job, stage), steps=5, probe=None), folder / stage, job.config, job.metrics)
+            assert calls[1:4] == [expected] * 3, calls
+
+
+def test_no_collective_blocks_a_step_but_the_gradients_and_mocos_own(tiny, finished_run, tmp_path):
+    Ranks(2, count_collectives, tmp_path, *tiny, f"out={finished_run}").succeed()

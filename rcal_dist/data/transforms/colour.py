@@ -14,19 +14,19 @@ LEAST_BLURRED_SIZE = 65
 LUMA = (0.299, 0.587, 0.114)
 
 
-def colour_parameters(draws: Tensor, size: int) -> Tensor:
+def colour_parameters(draws: Tensor, size: int, keep_hue: bool = False) -> Tensor:
     """Uniform draws [N, 8] → [N, 11], on the host: a colour matrix, the pull towards mean grey, and σ.
 
     Brightness, contrast, saturation, hue and greyscale are all affine in RGB, so they make one matrix.
     """
     jittered = (draws[:, 0] < JITTER_CHANCE).float()[:, None]
     brightness, contrast, saturation = (1 + jittered * JITTER * (2 * draws[:, 1:4] - 1)).T[:, :, None, None]
-    angle = (jittered * 2 * math.pi * HUE * (2 * draws[:, 4:5] - 1))[:, :, None]
+    angle = (jittered * 2 * math.pi * HUE * (not keep_hue) * (2 * draws[:, 4:5] - 1))[:, :, None]
     identity, to_grey = torch.eye(3), torch.tensor(LUMA).expand(3, 3)
     around_grey = (identity.roll(1, 0) - identity.roll(-1, 0)) / math.sqrt(3)
     hue = angle.cos() * identity + (1 - angle.cos()) / 3 + angle.sin() * around_grey
     matrix = brightness * contrast * hue @ (saturation * identity + (1 - saturation) * to_grey)
-    matrix = torch.where(draws[:, 5, None, None] < GREY_CHANCE, to_grey @ matrix, matrix)
+    matrix = torch.where(draws[:, 5, None, None] < GREY_CHANCE * (not keep_hue), to_grey @ matrix, matrix)
     least, most = SIGMAS_AT_224
     sigma = torch.where(draws[:, 6] < BLUR_CHANCE, (least + (most - least) * draws[:, 7]) * size / 224, 0)
     return torch.cat([matrix.flatten(1), (brightness * (1 - contrast))[:, 0], sigma[:, None]], 1)

@@ -65,7 +65,7 @@ def _rows(image: NDArray[np.uint8], start: int, count: int) -> NDArray[np.uint8]
 
 
 def cut_batch(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Tensor:
-    """[B, 3, H, W] floats, boxes [B, 4] of at most `size`, and flips [B] → [B, 3, size, size], bilinear."""
+    """[B, 3, H, W] floats, boxes [B, 4] of about `size` or less, flips [B] → [B, 3, size, size], bilinear."""
     steps = (torch.arange(size, device=images.device) + 0.5) / size
     top, left, height, width = boxes.float()[:, :, None].unbind(1)
     # As in `cut`, pixels outside the box take no part.

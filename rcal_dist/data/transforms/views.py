@@ -26,7 +26,8 @@ class View(NamedTuple):
     crop: Literal["shift", "resized"]
     min_area: float  # Of a resized crop.
     interpolation: str = "bicubic"
-    colour: bool = False  # Jitter, greyscale and blur.
+    colour: bool = False  # Jitter, greyscale and blur. Such a strong view has `data.train_size`.
+    keep_hue: bool = False  # No greyscale and no change of hue: a class may depend on its colour.
     shuffled: bool = False  # Its rows arrive shuffled across the ranks; the batch's `unshuffle` undoes that.
 
 
@@ -44,6 +45,9 @@ class ViewMaker:
     ) -> None:
         self.reader, self.views, self.settings, self.seed = reader, views, settings, seed
         self.size = settings.image_size
+        self.sizes = {
+            name: (view.colour and settings.train_size) or self.size for name, view in views.items()
+        }
         self.resident = self._decode_all().to(device) if settings.resident and views else None
 
     def load(self, ids: NDArray[np.int64], epoch: int) -> Batch:
@@ -55,9 +59,12 @@ class ViewMaker:
         batch: Batch = {}
         for place, (name, view) in enumerate(self.views.items()):
             for_crop, for_colour = np.split(random[:, place], [crops.NUM_DRAWS], axis=1)
+            size = self.sizes[name]
             flips = (for_crop[:, -1] < 0.5) & self.settings.flip
             if view.colour:
-                batch[f"{name}.colour"] = colour.colour_parameters(torch.from_numpy(for_colour), self.size)
+                batch[f"{name}.colour"] = colour.colour_parameters(
+                    torch.from_numpy(for_colour), size, view.keep_hue
+                )
             if self.resident is not None:
                 boxes = _boxes(view, np.full((len(ids), 2), self.size), for_crop, fraction=1)
                 where = {"source": ids, "box": boxes, "flip": flips}
@@ -66,11 +73,9 @@ class ViewMaker:
             boxes = _boxes(
                 view, np.array([i.shape[:2] for i in images]), for_crop, self.settings.crop_fraction
             )
-            pixels = batch[f"{name}.pixels"] = torch.empty(
-                (len(ids), self.size, self.size, 3), dtype=torch.uint8
-            )
+            pixels = batch[f"{name}.pixels"] = torch.empty((len(ids), size, size, 3), dtype=torch.uint8)
             for row, (image, box) in enumerate(zip(images, boxes.tolist(), strict=True)):
-                patch = crops.cut(image, box, self.size, view.interpolation)
+                patch = crops.cut(image, box, size, view.interpolation)
                 pixels[row] = patch.flip(1) if flips[row] else patch
         return batch
 
@@ -79,15 +84,16 @@ class ViewMaker:
         return batch | {name: self._finish(name, batch) for name in self.views}
 
     def _finish(self, name: str, batch: Batch) -> Tensor:
+        size = self.sizes[name]
         if self.resident is None:
             images = batch[f"{name}.pixels"].permute(0, 3, 1, 2)
         else:
             whole = self.resident[batch[f"{name}.source"]].permute(0, 3, 1, 2).float()
-            images = crops.cut_batch(whole, batch[f"{name}.box"], batch[f"{name}.flip"], self.size)
+            images = crops.cut_batch(whole, batch[f"{name}.box"], batch[f"{name}.flip"], size)
         if not self.views[name].colour:
             return images.float().div_(255)
         # On the CPU, a few images at a time stay in the cache through all their passes.
-        rows = len(images) if images.is_cuda else max(CACHED_PIXELS // self.size**2, 1)
+        rows = len(images) if images.is_cuda else max(CACHED_PIXELS // size**2, 1)
         pieces = zip(images.split(rows), batch[f"{name}.colour"].split(rows), strict=True)
         return torch.cat([colour.distort(_as_planes(piece), parameters) for piece, parameters in pieces])
 

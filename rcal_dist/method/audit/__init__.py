@@ -9,7 +9,8 @@ relabelling, rare classes drift into their large neighbors.
 """
 
 from rcal_dist.method.audit.findings import Audit, settle
+from rcal_dist.method.audit.revision import Reviser, revise
 from rcal_dist.method.audit.rounds import MAX_CLASSES
 from rcal_dist.method.audit.whole import audit
 
-__all__ = ["MAX_CLASSES", "Audit", "audit", "settle"]
+__all__ = ["MAX_CLASSES", "Audit", "Reviser", "audit", "revise", "settle"]

@@ -1,0 +1,91 @@
+"""A second opinion on each label, from a classifier that is better than the embeddings were.
+
+Bayes' rule, with the audit's class sizes and transition matrix, turns the classifier's logits into the odds
+that the label is wrong. Their geometric mean with the audit's own odds is the revised doubt.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rcal_dist.method.audit.findings import Audit, conclude
+from rcal_dist.method.audit.noise import Beliefs, NoiseModel
+from rcal_dist.method.audit.transitions import Transitions
+
+LEAST_DOUBT = 1e-4
+# A classifier that has trained on a label may have learnt it by heart, so it can only vouch so far.
+LEAST_LOG_ODDS = -2.0
+NEVER = -1e4
+
+
+class Reviser(nn.Module):
+    """It holds 17 bytes an image, and is linear in the number of classes."""
+
+    def __init__(self, found: Audit, labels: Tensor, verified: Tensor) -> None:
+        """`labels` [N] is negative where there is none."""
+        super().__init__()
+        labelled, settled = labels >= 0, verified | ~found.informative
+        beliefs, member = _beliefs(found), (1 - found.outlier_probability) * ~found.outlier
+        given = labels[labelled].bincount(minlength=len(found.flips)).float()
+        noise = NoiseModel(given, torch.ones(1), torch.ones(1))
+        noise.fit_transitions(
+            Beliefs(*(column[labelled] for column in beliefs)),
+            *(column[labelled] for column in (labels, member, verified)),
+        )
+        self.labels, self.settled = nn.Buffer(labels), nn.Buffer(settled)
+        self.log_odds = nn.Buffer(beliefs.wrong.logit(LEAST_DOUBT))
+        self.member = nn.Buffer(member.masked_fill(settled & labelled, 1))
+        self.log_sizes = nn.Buffer(noise.log_counts.clamp_min(NEVER))
+        for name, tensor in noise.transitions._asdict().items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, logits: Tensor, ids: Tensor) -> Tensor:
+        """Logits [B, K], as if classes were equally common → each class's probability, unless it is junk."""
+        given = self.labels[ids, None]
+        labels, unlabelled = given.clamp_min(0), logits + self.log_sizes
+        transitions = Transitions(*(getattr(self, name) for name in Transitions._fields))
+        joint = unlabelled + transitions.likelihood(labels[:, 0]).log().clamp_min(NEVER)
+        others = joint.scatter(1, labels, 3 * NEVER)
+        own = (others.logsumexp(1, keepdim=True) - joint.gather(1, labels)).clamp_min(LEAST_LOG_ODDS)
+        wrong = ((own + self.log_odds[ids, None]) / 2).sigmoid() * ~self.settled[ids, None]
+        revised = (wrong * others.softmax(1)).scatter_add(1, labels, 1 - wrong)
+        return torch.where(given < 0, unlabelled.softmax(1), revised)
+
+
+def revise(found: Audit, labels: Tensor, verified: Tensor, logits: Iterable[tuple[Tensor, Tensor]]) -> Audit:
+    """The findings after training. `logits` gives ids and their rows, a block at a time, for every image."""
+    reviser, beliefs, labelled = Reviser(found, labels, verified), _beliefs(found), labels >= 0
+    for ids, block in logits:
+        q = reviser(block, ids)
+        others = q.masked_fill(labels[ids, None] == torch.arange(q.shape[1]), 0)
+        beliefs.wrong[ids] = others.sum(1).clamp_max(1)
+        beliefs.of_alternative[ids], beliefs.alternative[ids] = others.max(1)
+    junk = found.outlier_probability
+    revised = conclude(
+        labels[labelled],
+        len(found.flips),
+        verified[labelled],
+        Beliefs(*(column[labelled] for column in beliefs)),
+        junk[labelled],
+        support=torch.tensor(0.0),
+        distance=found.outlier_score[labelled],
+        informative=bool(found.informative),
+    )
+    by_row = "score", "mislabelled", "outlier", "weight"
+    return replace(
+        revised,
+        **{name: getattr(found, name).masked_scatter(labelled, getattr(revised, name)) for name in by_row},
+        **{name: getattr(found, name) for name in ("outlier_probability", "outlier_score", "duplicate_of")},
+        alternative_label=beliefs.alternative,
+        alternative_probability=(1 - junk) * beliefs.of_alternative,
+    )
+
+
+def _beliefs(found: Audit) -> Beliefs:
+    """Of each row, given that it is of some class."""
+    member = (1 - found.outlier_probability).clamp_min(1e-6)
+    wrong = ((found.score - found.outlier_probability) / member).clamp(0, 1)
+    of_alternative = (found.alternative_probability / member).minimum(wrong)
+    return Beliefs(wrong, found.alternative_label.clone(), of_alternative, torch.ones_like(wrong))

@@ -1,0 +1,58 @@
+"""The audit as the trained teacher revises it. Its findings stay with the model, and show in RUN/audit."""
+
+import copy
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from rcal_dist import atomic
+from rcal_dist.console import say
+from rcal_dist.findings_file import save_findings
+from rcal_dist.layout import AUDIT_TABLES, FINDINGS_FILE, SUMMARY_FILE, read_json
+from rcal_dist.method.audit import Audit, revise
+from rcal_dist.method.audit.rounds import CELLS
+from rcal_dist.method.audit.space import Embeddings, blocks
+from rcal_dist.models.classifier import Head
+from rcal_dist.ownership import OwnedFolder, file_digest
+from rcal_dist.run_folder import RunFolder
+from rcal_dist.stages.audit import stored_audit, write_tables
+from rcal_dist.stages.audit_tables import in_words
+from rcal_dist.stages.job import Job
+
+
+def audited(job: Job) -> tuple[Audit, Tensor, Tensor]:
+    """The first findings, the labels, and which of them are verified."""
+    return (
+        stored_audit(job),
+        torch.tensor(job.train.labels).long(),
+        torch.tensor(job.train.column("verified")),
+    )
+
+
+@torch.no_grad()
+def revise_audit(job: Job, head: Head, embeddings: Embeddings, folder: Path) -> Audit:
+    head, rows = copy.deepcopy(head).cpu(), CELLS // len(job.train.classes)
+    logits = ((ids, head(z)) for ids, z in blocks(embeddings, torch.arange(len(job.train)), rows))
+    found = revise(*audited(job), logits)
+    save_findings(folder / FINDINGS_FILE, vars(found))
+    return found
+
+
+def show_audit(job: Job) -> None:
+    """RUN/audit's tables hold the current model's revision, or else the first findings."""
+    files, revised = OwnedFolder(job.folder("audit")), job.folder("finetune") / FINDINGS_FILE
+    revision = file_digest(revised) if revised.exists() else None
+    if not files.path.exists() or read_json(files.path / SUMMARY_FILE).get("revision") == revision:
+        return
+    RunFolder(job.config.out).keep_edited(AUDIT_TABLES, files)
+    with files.scratch() as scratch:
+        summary = write_tables(job, stored_audit(job, "finetune" if revision else "audit"), scratch)
+        files.take(scratch)
+        # Last, since it tells that the others are done.
+        atomic.write_json(scratch / SUMMARY_FILE, summary | ({"revision": revision} if revision else {}))
+        files.take(scratch)
+    job.metrics.log("audit", int(bool(revision)), summary)
+    for table in AUDIT_TABLES:
+        job.metrics.artifact(f"audit/{table}")
+    say(f"audit, {'after' if revision else 'before'} training: {in_words(summary)}")
