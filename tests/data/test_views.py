@@ -52,15 +52,22 @@ def test_colours_have_torchvisions_distribution():
     torch.testing.assert_close(quantiles(found), quantiles(expected), atol=0.03, rtol=0)
 
 
-def test_blur_equals_torchvisions():
+@pytest.mark.parametrize("blur", [colour.blur_at_once, colour.blur_in_turn])
+def test_blur_equals_torchvisions(blur):
     torch.manual_seed(0)
-    images, sigmas = torch.rand(4, 3, 224, 224), [0, 0.1, 1.0, 2.0]
-    unchanged = torch.cat([torch.eye(3).flatten(), torch.zeros(1)]).expand(4, -1)
-    found = colour.distort(images, torch.column_stack([unchanged, torch.tensor(sigmas)]))
+    images, sigmas = torch.rand(5, 3, 224, 224), [0, 0.1, 0.4, 1.0, 2.0]
+    found = blur(images.clone(), torch.tensor(sigmas))
     expected = [
         v2.functional.gaussian_blur(x, 23, s) if s else x for x, s in zip(images, sigmas, strict=True)
     ]
     torch.testing.assert_close(found, torch.stack(expected), atol=2 / 255, rtol=0)
+
+
+@pytest.mark.parametrize(("size", "blurred"), [(64, False), (96, True)])
+def test_only_large_views_are_blurred(size, blurred):
+    images = torch.rand(1, 3, size, size)
+    only_blur = torch.cat([torch.eye(3).flatten(), torch.tensor([0, 0.8])])[None]
+    assert torch.allclose(colour.distort(images, only_blur), images) != blurred
 
 
 def test_central_view_equals_pillows():

@@ -38,13 +38,38 @@ def distort(images: Tensor, parameters: Tensor) -> Tensor:
     pixels = images.flatten(2)
     mean_grey = sum(weight * mean for weight, mean in zip(LUMA, pixels.mean(2).T, strict=True))
     images = torch.baddbmm((pull * mean_grey)[:, None, None], matrix, pixels).clamp_(0, 1).view(images.shape)
-    return _blur(images, sigma) if images.shape[-1] >= LEAST_BLURRED_SIZE else images
+    if images.shape[-1] < LEAST_BLURRED_SIZE:
+        return images
+    return blur_at_once(images, sigma) if images.is_cuda else blur_in_turn(images, sigma)
 
 
-def _blur(images: Tensor, sigma: Tensor) -> Tensor:
-    radius = math.ceil(2.5 * SIGMAS_AT_224[1] * images.shape[-1] / 224)
-    taps = torch.arange(-radius, radius + 1, device=images.device)
-    kernels = (-0.5 * (taps / sigma.clamp(min=1e-3)[:, None]) ** 2).softmax(1).repeat_interleave(3, 0)
-    planes = F.pad(images, (radius,) * 4, mode="reflect").flatten(0, 1)[None]
+def blur_at_once(images: Tensor, sigma: Tensor) -> Tensor:
+    """For a GPU: two convolutions, whose shapes do not depend on σ."""
+    kernels = _gaussians(sigma, _radius(SIGMAS_AT_224[1] * images.shape[-1] / 224)).repeat_interleave(3, 0)
+    planes = F.pad(images, (kernels.shape[1] // 2,) * 4, mode="reflect").flatten(0, 1)[None]
     planes = F.conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
     return F.conv2d(planes, kernels[:, None, :, None], groups=len(kernels)).view(images.shape)
+
+
+def blur_in_turn(images: Tensor, sigma: Tensor) -> Tensor:
+    """For the CPU, in place: only the images that are blurred, each with the taps that it needs."""
+    for row in sigma.nonzero()[:, 0].tolist():
+        radius = _radius(sigma[row].item())
+        first, *others = _gaussians(sigma[row, None], radius)[0].tolist()
+        image = F.pad(images[row], (radius,) * 4, mode="reflect")
+        for axis in 1, 2:
+            source, length = image, images[row].shape[axis]
+            image = source.narrow(axis, 0, length) * first
+            for offset, weight in enumerate(others, 1):
+                image.add_(source.narrow(axis, offset, length), alpha=weight)
+        images[row] = image
+    return images
+
+
+def _radius(sigma: float) -> int:
+    return math.ceil(2.5 * sigma)
+
+
+def _gaussians(sigma: Tensor, radius: int) -> Tensor:
+    taps = torch.arange(-radius, radius + 1, device=sigma.device)
+    return (-0.5 * (taps / sigma.clamp(min=1e-3)[:, None]) ** 2).softmax(1)

@@ -19,7 +19,7 @@ from rcal_dist.data.transforms.central import central_view
 from rcal_dist.errors import UserError
 
 MAX_RESIDENT_BYTES = 4 * 2**30
-CACHED_PIXELS = 2**19
+CACHED_PIXELS = 2**17
 
 
 class View(NamedTuple):
@@ -92,10 +92,7 @@ class ViewMaker:
             images = crops.cut_batch(whole, batch[f"{name}.box"], batch[f"{name}.flip"], size)
         if not self.views[name].colour:
             return images.float().div_(255)
-        # On the CPU, a few images at a time stay in the cache through all their passes.
-        rows = len(images) if images.is_cuda else max(CACHED_PIXELS // size**2, 1)
-        pieces = zip(images.split(rows), batch[f"{name}.colour"].split(rows), strict=True)
-        return torch.cat([colour.distort(_as_planes(piece), parameters) for piece, parameters in pieces])
+        return _distorted(images, batch[f"{name}.colour"])
 
     def _decode(self, ids: NDArray[np.int64]) -> list[NDArray[np.uint8]]:
         """No smaller than leaves the smallest crop the view's resolution."""
@@ -119,6 +116,18 @@ def _boxes(view: View, sizes: crops.Sizes, random: crops.Draws, fraction: float)
     if view.crop == "shift":
         return crops.shifted_boxes(sizes, fraction, random)
     return crops.resized_boxes(sizes, view.min_area, random)
+
+
+def _distorted(images: Tensor, parameters: Tensor) -> Tensor:
+    if images.is_cuda:
+        return colour.distort(_as_planes(images), parameters)
+    # NumPy asks for huge pages. Torch's small ones would cost as much to map as the colours to change.
+    result = torch.from_numpy(np.empty(images.shape, np.float32))
+    rows = max(CACHED_PIXELS // images.shape[-1] ** 2, 1)  # They stay in the cache through all their passes.
+    for start in range(0, len(images), rows):
+        piece = slice(start, start + rows)
+        result[piece] = colour.distort(_as_planes(images[piece]), parameters[piece])
+    return result
 
 
 def _as_planes(images: Tensor) -> Tensor:
