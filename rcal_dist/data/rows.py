@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +30,18 @@ def write_rows(path: Path, start: int, rows: Tensor) -> None:
 
 
 def open_rows(path: Path) -> NDArray[np.floating]:
-    return np.load(path, mmap_mode="r")
+    rows = np.load(path, mmap_mode="r").view(_Mapped)
+    rows.whole_of = path
+    return rows
+
+
+class _Mapped(np.memmap[Any, Any]):
+    """It reaches a loader's worker as its path."""
+
+    whole_of: Path | None = None  # Slices do not inherit it.
+
+    def __reduce__(self) -> Any:
+        return (open_rows, (self.whole_of,)) if self.whole_of else np.asarray(self).__reduce__()
 
 
 def take_rows(rows: NDArray[np.floating], ids: NDArray[np.integer]) -> Tensor:

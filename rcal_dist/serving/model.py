@@ -28,6 +28,23 @@ def model_file(path: Path) -> Path:
     raise UserError(f"{path} {'holds no finished model' if path.exists() else 'does not exist'}.")
 
 
+def views(images: Sequence[AnyImage], size: int, crop_fraction: float) -> tuple[Tensor, list[str]]:
+    """[B, S, S, 3] uint8, and for each image the reason why it is black there, or nothing."""
+    pixels, errors = torch.zeros(len(images), size, size, 3, dtype=torch.uint8), [""] * len(images)
+    for row, image in enumerate(images):
+        try:
+            pixels[row] = _view(image, size, crop_fraction)
+        except BadImage as error:
+            errors[row] = str(error)
+    return pixels, errors
+
+
+def _view(image: AnyImage, size: int, crop_fraction: float) -> Tensor:
+    if not isinstance(image, bytes | Image.Image):
+        image = read_image_file(Path(image))
+    return central_view(image, size, crop_fraction)
+
+
 class Model(Classifier):
     """A torch module, with `classes`. `model(model.preprocess(images))` gives the logits."""
 
@@ -57,20 +74,10 @@ class Model(Classifier):
         return self.outlier(features) if self.outlier else features.new_full((len(features),), torch.nan)
 
     def view(self, image: AnyImage) -> Tensor:
-        if not isinstance(image, bytes | Image.Image):
-            image = read_image_file(Path(image))
-        return central_view(image, self.encoder.image_size, self.crop_fraction)
+        return _view(image, self.encoder.image_size, self.crop_fraction)
 
     def views(self, images: Sequence[AnyImage]) -> tuple[Tensor, list[str]]:
-        """[B, S, S, 3] uint8, and for each image the reason why it is black there, or nothing."""
-        size, errors = self.encoder.image_size, [""] * len(images)
-        pixels = torch.zeros(len(images), size, size, 3, dtype=torch.uint8)
-        for row, image in enumerate(images):
-            try:
-                pixels[row] = self.view(image)
-            except BadImage as error:
-                errors[row] = str(error)
-        return pixels, errors
+        return views(images, self.encoder.image_size, self.crop_fraction)
 
     def columns(self, top_k: int) -> list[str]:
         suffixes = ["", *(f"_{place}" for place in range(2, min(top_k, len(self.classes)) + 1))]

@@ -19,10 +19,10 @@ from rcal_dist.data.loading.reader import Reader, open_reader
 from rcal_dist.distributed.world import World, join
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.ownership import OwnedFolder
-from rcal_dist.serving.model import Model
+from rcal_dist.serving.model import Model, views
 
-# An image's name in the table, and where it is: a file, or a sample of a dataset.
-Entry = tuple[str, Path | tuple[Reader, int]]
+Place = Path | tuple[Path, int]  # A file, or a dataset and a sample of it.
+Entry = tuple[str, Place]  # With its name in the table.
 
 
 def predict(run: Path, sources: Sequence[Path], out: Path, top_k: int) -> tuple[int, int]:
@@ -61,9 +61,8 @@ def _list(sources: Sequence[Path]) -> tuple[list[Entry], list[tuple[str, str]]]:
             raise UserError(f"{source} does not exist.")
         if is_dataset(source):
             dataset = Dataset(source)
-            reader = open_reader(dataset, Data(train=source))
             keys = dataset.table(["key"])["key"].to_pylist()
-            entries += [(key, (reader, sample)) for sample, key in enumerate(keys)]
+            entries += [(key, (source, sample)) for sample, key in enumerate(keys)]
             left_out = dataset.skipped().to_pylist()
             skipped += [(row["key"], row["reason"]) for row in left_out if row["reason"] not in WISHED]
         elif files := _images_in(source) if source.is_dir() else [source]:
@@ -80,20 +79,28 @@ def _images_in(folder: Path) -> list[Path]:
     return sorted(folder / key for key in tree.images)
 
 
-def _own_rows(model: Model, entries: list[Entry], top_k: int, world: World) -> Iterator[list[object]]:
-    def load(rows: Sequence[int]) -> Batch:
-        places = [entries[row][1] for row in rows]
-        pixels, errors = model.views([p if isinstance(p, Path) else p[0].read(p[1]) for p in places])
-        # A batch holds only tensors.
-        return {
-            "pixels": pixels,
-            "errors": torch.tensor(list(json.dumps(errors).encode()), dtype=torch.uint8),
-        }
+class _Load:
+    def __init__(self, model: Model) -> None:
+        self.geometry = model.encoder.image_size, model.crop_fraction
+        self.readers: dict[Path, Reader] = {}
 
+    def __call__(self, places: Sequence[Place]) -> Batch:
+        pixels, errors = views([p if isinstance(p, Path) else self._read(*p) for p in places], *self.geometry)
+        as_tensor = torch.tensor(list(json.dumps(errors).encode()), dtype=torch.uint8)
+        return {"pixels": pixels, "errors": as_tensor}
+
+    def _read(self, dataset: Path, sample: int) -> bytes:
+        if dataset not in self.readers:
+            self.readers[dataset] = open_reader(Dataset(dataset), Data(train=dataset))
+        return self.readers[dataset].read(sample)
+
+
+def _own_rows(model: Model, entries: list[Entry], top_k: int, world: World) -> Iterator[list[object]]:
     everything = inference_batches(range(len(entries)), model.encoder.image_size, world)
     mine = [everything[place] for place in world.own_rows(len(everything)).tolist()]
+    places = [[entries[row][1] for row in rows] for rows in mine]
     with (
-        prefetch(load, mine, world, workers=None) as batches,
+        prefetch(_Load(model), places, world, workers=None) as batches,
         Progress("predict", sum(map(len, mine)), "img", per_count=world.size) as progress,
     ):
         for rows, batch in zip(mine, batches, strict=True):

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rcal_dist.data.loading.prefetch import inference_batches, prefetch
+from rcal_dist.config.schema import Data
+from rcal_dist.data.loading.prefetch import Batch, inference_batches, prefetch
 from rcal_dist.data.loading.reader import Reader
 from rcal_dist.data.transforms.central import as_floats, central_view
 from rcal_dist.models.encoder import Encoder
@@ -27,16 +29,14 @@ def outputs(
 ) -> Iterator[Iterator[Tensor]]:
     """The model's output for each batch of ids."""
     data = job.config.data
-
-    def load(ids: Sequence[int]) -> dict[str, Tensor]:
-        return {
-            "pixels": torch.stack(
-                [central_view(reader.read(i), data.image_size, data.crop_fraction) for i in ids]
-            )
-        }
-
+    load = partial(_central_views, reader, data)
     with prefetch(load, batches, job.world, data.workers) as loaded, torch.no_grad():
         yield (model(as_floats(batch["pixels"])) for batch in loaded)
+
+
+def _central_views(reader: Reader, data: Data, ids: Sequence[int]) -> Batch:
+    views = [central_view(reader.read(i), data.image_size, data.crop_fraction) for i in ids]
+    return {"pixels": torch.stack(views)}
 
 
 def sample_ids(job: Job) -> NDArray[np.int64]:

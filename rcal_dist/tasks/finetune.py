@@ -6,6 +6,7 @@ A tilde is mixup (Zhang et al., 2018). Adding the log class prior π is logit ad
 """
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,33 +35,16 @@ def log_prior(counts: Tensor) -> Tensor:
     return ((counts + 0.1) / counts.sum().clamp_min(0.1)).log().float()
 
 
-class Finetune(Task):
-    def __init__(
-        self,
-        model: Classifier,
-        targets: Targets,
-        settings: schema.Finetune,
-        parts: Collection[schema.Part],
-        embeddings: NDArray[np.floating] | None = None,
-        sampled: NDArray[np.floating] | None = None,
-    ) -> None:
-        """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps."""
-        super().__init__()
-        self.head, self.encoder = model.head, None if settings.head_only else model.encoder
-        self.views = {"images": View(settings.crop, MIN_CROP_AREA)} if self.encoder else {}
-        self.embeddings, self.sampled = embeddings, sampled
-        self.mixup_alpha = settings.mixup_alpha if "mixup" in parts else None
-        self.beta = settings.beta if "beta_term" in parts else None
+@dataclass
+class Draws:
+    """Mixup's pairs and weights, the stored z⁰, and sampled features."""
 
-        self.target_classes, self.target_weights = nn.Buffer(targets.classes), nn.Buffer(targets.weights)
-        counts = targets.classes.flatten().bincount(targets.weights.flatten().double(), len(model.classes))
-        balanced, sizes = "balanced_loss" in parts, counts.numpy()
-        self.log_prior = nn.Buffer(log_prior(counts) * balanced)
-        # Sampled features of each class for one real image. A balanced loss leaves no shortfall to make up.
-        rates = (sizes > 0) / np.count_nonzero(sizes) if balanced else top_up(sizes) / sizes.sum()
-        self.sampling, self.sampled_weight = rates / rates.sum(), settings.sampled_weight * float(rates.sum())
+    mixup_alpha: float | None
+    embeddings: NDArray[np.floating] | None
+    sampled: NDArray[np.floating] | None
+    sampling: NDArray[np.float64]  # Each class's share of the sampled features.
 
-    def draw(self, ids: NDArray[np.int64], rows: slice, random: np.random.Generator) -> Batch:
+    def __call__(self, ids: NDArray[np.int64], rows: slice, random: np.random.Generator) -> Batch:
         batch, places = {}, np.arange(len(ids))[rows]
         if self.mixup_alpha:
             # Rows 0 and 1 of the global batch are a pair, then 2 and 3. An odd slice loads one partner more.
@@ -80,6 +64,32 @@ class Finetune(Task):
             batch["z_labels"] = torch.from_numpy(labels[rows])
         return batch
 
+
+class Finetune(Task):
+    def __init__(
+        self,
+        model: Classifier,
+        targets: Targets,
+        settings: schema.Finetune,
+        parts: Collection[schema.Part],
+        embeddings: NDArray[np.floating] | None = None,
+        sampled: NDArray[np.floating] | None = None,
+    ) -> None:
+        """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps."""
+        counts = targets.classes.flatten().bincount(targets.weights.flatten().double(), len(model.classes))
+        balanced, sizes = "balanced_loss" in parts, counts.numpy()
+        # Sampled features of each class for one real image. A balanced loss leaves no shortfall to make up.
+        rates = (sizes > 0) / np.count_nonzero(sizes) if balanced else top_up(sizes) / sizes.sum()
+        mixup_alpha = settings.mixup_alpha if "mixup" in parts else None
+        super().__init__(Draws(mixup_alpha, embeddings, sampled, rates / rates.sum()))
+
+        self.head, self.encoder = model.head, None if settings.head_only else model.encoder
+        self.views = {"images": View(settings.crop, MIN_CROP_AREA)} if self.encoder else {}
+        self.beta = settings.beta if "beta_term" in parts else None
+        self.sampled_weight = settings.sampled_weight * float(rates.sum())
+        self.target_classes, self.target_weights = nn.Buffer(targets.classes), nn.Buffer(targets.weights)
+        self.log_prior = nn.Buffer(log_prior(counts) * balanced)
+
     def targets(self, batch: Batch) -> Tensor:
         """[B, K]. A row's sum is its image's weight."""
         ids = batch["ids"]
@@ -88,7 +98,7 @@ class Finetune(Task):
 
     def loss(self, batch: Batch) -> Metrics:
         def mixup(rows: Tensor) -> Tensor:
-            if not self.mixup_alpha:
+            if "lambda" not in batch:
                 return rows
             lam = batch["lambda"].view(-1, *[1] * (rows.ndim - 1))
             return torch.lerp(rows[batch["partner"]], rows[: len(lam)], lam)
@@ -100,7 +110,7 @@ class Finetune(Task):
         if self.beta is not None:
             metrics["drift"] = (features - F.normalize(mixup(batch["z0"]))).square().sum(1).mean()
             loss = loss + self.beta * metrics["drift"]
-        if self.sampled is not None:
+        if "z" in batch:
             metrics["sampled_cross_entropy"] = F.cross_entropy(self.head(batch["z"]), batch["z_labels"])
             loss = loss + self.sampled_weight * metrics["sampled_cross_entropy"]
         return metrics | {"loss": loss}

@@ -19,7 +19,7 @@ class Loader:
     def __init__(
         self, task: Task, reader: Reader, sampler: Sampler, settings: Data, world: World, passes: int = 1
     ) -> None:
-        self.task, self.sampler, self.world = task, sampler, world
+        self.task, self.draw, self.sampler, self.world = task, task.draw, sampler, world
         self.views = ViewMaker(reader, task.views, settings, sampler.seed, world.device)
         self.shuffled = tuple(f"{name}." for name, view in task.views.items() if view.shuffled)
         size = sampler.batch_size // (world.size * passes)
@@ -27,10 +27,14 @@ class Loader:
             slice(n * size, (n + 1) * size) for n in range(world.rank * passes, (world.rank + 1) * passes)
         ]
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker only loads."""
+        return vars(self) | {"task": None, "world": None}
+
     def load(self, step: int) -> Batch:
         """On the host, in a worker."""
         ids = self.sampler.ids(step)
-        passes = [self.task.draw(ids, rows, self._random(step)) for rows in self.rows]
+        passes = [self.draw(ids, rows, self._random(step)) for rows in self.rows]
         batch = (
             passes[0] if len(passes) == 1 else {key: torch.cat([p[key] for p in passes]) for key in passes[0]}
         )

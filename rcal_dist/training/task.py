@@ -1,6 +1,6 @@
 """What the training loop needs to know of a method."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -11,6 +11,11 @@ from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.data.transforms.views import View
 
 Metrics = dict[str, Tensor]
+Draw = Callable[[NDArray[np.int64], slice, np.random.Generator], Batch]
+
+
+def own_ids(ids: NDArray[np.int64], rows: slice, random: np.random.Generator) -> Batch:
+    return {"ids": torch.from_numpy(ids[rows])}
 
 
 class Task(nn.Module):
@@ -21,12 +26,13 @@ class Task(nn.Module):
 
     views: Mapping[str, View] = {}
 
-    def draw(self, ids: NDArray[np.int64], rows: slice, random: np.random.Generator) -> Batch:
-        """In a loader's worker: all but the views for `rows` of the global batch `ids`.
+    def __init__(self, draw: Draw = own_ids) -> None:
+        """In a loader's worker, `draw` makes all but the views for some rows of the global batch's ids.
 
-        Draw for the whole batch and then slice, so that the number of ranks changes nothing.
+        It draws for the whole batch and then slices, so that the number of ranks changes nothing.
         """
-        return {"ids": torch.from_numpy(ids[rows])}
+        super().__init__()
+        self.draw = draw
 
     def loss(self, batch: Batch) -> Metrics:
         """Scalars to log, of which `loss` is minimised. The batch has each view of its ids, [B, 3, S, S]."""

@@ -48,12 +48,14 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch, capsys, tmp_path):
     assert "FAIL  device" in result.output
 
 
+def key_and_maker(key):
+    return {"made": torch.tensor([key, os.getpid()] * 62)}
+
+
 @pytest.mark.parametrize(("free", "workers"), [(3000, 0), (4000, 1), (8000, 3)])
 def test_only_the_workers_that_fit_in_shared_memory_start(monkeypatch, capsys, free, workers):
     monkeypatch.setattr(hardware, "free_shared_memory", lambda: free)
-    with prefetch(
-        lambda key: {"made": torch.tensor([key, os.getpid()] * 62)}, range(7), alone(), 3
-    ) as batches:
+    with prefetch(key_and_maker, range(7), alone(), 3) as batches:
         keys, makers = zip(*(batch["made"][:2].tolist() for batch in batches), strict=True)
     assert list(keys) == list(range(7))
     assert len(set(makers) - {os.getpid()}) == workers

@@ -1,7 +1,6 @@
 """Build a dataset a shard at a time: in parallel, resumably, and within a failure budget."""
 
 import multiprocessing
-import os
 import shutil
 import signal
 import threading
@@ -21,6 +20,7 @@ from rcal_dist import atomic
 from rcal_dist.console import Progress
 from rcal_dist.data.dataset import PARTS, SKIPPED, UNKNOWN, owned
 from rcal_dist.distributed.cores import cores
+from rcal_dist.distributed.preemption import end_with_parent
 from rcal_dist.errors import Stopped, UserError
 
 MAX_FAILURES = 0.5
@@ -138,14 +138,9 @@ def _pool(size: int) -> Iterator[ProcessPoolExecutor]:
 
 
 def _become_worker() -> None:
-    def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
+    end_with_parent()
 
 
 def _stop(*_: object) -> None:

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from rcal_dist.console import warn
-from rcal_dist.distributed import hardware, preemption
+from rcal_dist.data.loading.workers import worker_context
+from rcal_dist.distributed import hardware
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
 
@@ -27,18 +28,21 @@ Key = TypeVar("Key")
 def prefetch(
     load: Callable[[Key], Batch], keys: Sequence[Key], world: World, workers: int | None
 ) -> Iterator[Iterator[Batch]]:
-    """`load(key)` for each key, in order. A batch depends on its key alone, so workers cannot change it."""
+    """`load(key)` for each key, in order. A batch depends on its key alone, so workers cannot change it.
+
+    `load` is pickled once for each worker, and the keys one by one.
+    """
     on_gpu = world.device.type == "cuda"
     workers = min(usual_workers(world) if workers is None else workers, len(keys) - 1)
     first = [load(key) for key in keys[:1]]
     workers = _that_fit(workers, first[0], world) if workers > 0 else 0
     loader = DataLoader(
-        _Calls(load, keys[1:]),
+        _Calls(load),
+        sampler=keys[1:],
         batch_size=None,
         num_workers=workers,
         pin_memory=on_gpu,
-        worker_init_fn=preemption.ignore_signals,
-        multiprocessing_context="fork" if workers else None,  # Workers share the index, uncopied.
+        multiprocessing_context=worker_context() if workers else None,
         generator=torch.Generator(),
     )
     batches = iter(loader)
@@ -79,15 +83,12 @@ def _that_fit(workers: int, batch: Batch, world: World) -> int:
 
 
 class _Calls(Dataset[Batch | UserError], Generic[Key]):
-    def __init__(self, load: Callable[[Key], Batch], keys: Sequence[Key]) -> None:
-        self.load, self.keys = load, keys
+    def __init__(self, load: Callable[[Key], Batch]) -> None:
+        self.load = load
 
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __getitem__(self, index: int) -> Batch | UserError:
+    def __getitem__(self, key: Key) -> Batch | UserError:
         try:
-            return self.load(self.keys[index])
+            return self.load(key)
         except UserError as error:  # Returned, because torch would wrap the message in a traceback.
             return error
 

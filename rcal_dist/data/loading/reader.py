@@ -28,6 +28,10 @@ class Reader:
         self._starts = chunk_starts(self._shard)
         self._open = lru_cache(OPEN_SHARDS)(FileIO)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker opens files of its own."""
+        return Reader, (self.dataset, self._cache)
+
     def check(self) -> None:
         if missing := self.dataset.missing_shards():
             raise UserError(

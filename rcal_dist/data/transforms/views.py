@@ -50,12 +50,16 @@ class ViewMaker:
         }
         self.resident = self._decode_all().to(device) if settings.resident and views else None
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker only loads."""
+        return vars(self) | {"resident": None}
+
     def load(self, ids: NDArray[np.int64], epoch: int) -> Batch:
         """The host's half: tensors named `VIEW.…`, with a row for each id."""
         if not self.views:
             return {}
         random = draws.uniform(self.seed, epoch, ids, (len(self.views), crops.NUM_DRAWS + colour.NUM_DRAWS))
-        images = self._decode(ids) if self.resident is None else []
+        images = [] if self.settings.resident else self._decode(ids)
         batch: Batch = {}
         for place, (name, view) in enumerate(self.views.items()):
             for_crop, for_colour = np.split(random[:, place], [crops.NUM_DRAWS], axis=1)
@@ -65,7 +69,7 @@ class ViewMaker:
                 batch[f"{name}.colour"] = colour.colour_parameters(
                     torch.from_numpy(for_colour), size, view.keep_hue
                 )
-            if self.resident is not None:
+            if self.settings.resident:
                 boxes = _boxes(view, np.full((len(ids), 2), self.size), for_crop, fraction=1)
                 where = {"source": ids, "box": boxes, "flip": flips}
                 batch |= {f"{name}.{key}": torch.from_numpy(rows) for key, rows in where.items()}
