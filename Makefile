@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP ?= $(BIN)/pip
 
-.PHONY: demo test lint pytest
+.PHONY: demo test test-lowest lint pytest
 
 demo: .venv/installed
 	$(BIN)/rcal demo
@@ -11,6 +11,10 @@ test: lint pytest
 
 pytest: .venv/installed-dev
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+# The tests again, with each dependency at the lowest version that pyproject.toml allows. It needs uv.
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -27,3 +31,10 @@ lint: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	$(PIP) install --quiet --editable ".[dev]"
 	touch $@ .venv/installed
+
+.venv-lowest/installed: pyproject.toml
+	uv venv --quiet --clear --python $(PYTHON) $(@D)
+	uv pip compile --quiet --python $(@D) --resolution lowest --no-deps --output-file $(@D)/lowest.txt \
+		--extra adapters --extra s3 --extra transformers pyproject.toml
+	uv pip install --quiet --python $(@D) --constraints $(@D)/lowest.txt --editable ".[dev]"
+	touch $@
