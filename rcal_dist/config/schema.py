@@ -102,7 +102,7 @@ class Parts(Section):
     prototypes: bool | None = None
     """After training, average the head with a nearest-class-mean classifier."""
     teacher: bool | None = None
-    """Let an averaged teacher revise the audit while the backbone trains, on strongly augmented images."""
+    """Let an averaged teacher revise the audit as the backbone trains. Unset: not from given weights."""
 
 
 class Data(Section):
@@ -355,4 +355,6 @@ class Config(Section):
         if part in ("pseudo_labels", "teacher") and not self.uses("audit"):
             return False
         switch: bool | None = getattr(self.parts, part)
+        if part == "teacher" and self.has_given_weights:
+            return bool(switch)  # The audit already had good features, and a teacher adds nothing to it.
         return part in RECIPES[self.recipe] if switch is None else switch

@@ -109,8 +109,6 @@ def _begun_with_teacher(folder: Path) -> bool:
 
 
 def _starts_from_prototypes(config: Config) -> bool:
-    if config.uses("teacher") and not config.starts_from_scratch:
-        return True
     return bool(config.finetune.adapter_rank) and config.uses("prototypes")
 
 

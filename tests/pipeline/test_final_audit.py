@@ -1,7 +1,9 @@
 import shutil
 
 import numpy as np
+import pytest
 
+from rcal_dist.config import load_config
 from rcal_dist.findings_file import load_findings
 from rcal_dist.review.subject import open_run
 from tests.support.commands import refused, succeeds
@@ -34,3 +36,17 @@ def test_the_tables_and_the_review_follow_the_current_model(tiny, finished_run, 
 def test_a_train_size_that_the_backbone_cannot_take_is_refused(tiny, tmp_path):
     settings = *tiny, "model.name=test_vit", "data.image_size=32", "data.train_size=8", f"out={tmp_path}"
     assert "cannot take data.train_size=8" in refused("run", *settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "taught"),
+    [
+        ([], True),
+        (["recipe=rcal"], False),
+        (["finetune.freeze_backbone=true"], False),
+        (["model.pretrained=true"], False),
+        (["model.pretrained=true", "parts.teacher=true"], True),
+    ],
+)
+def test_which_runs_have_a_teacher(settings, taught):
+    assert load_config(None, ["data.train=images", *settings]).uses("teacher") == taught
