@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from rcal_dist.config.backbone_presets import adjusted
+from rcal_dist.config.presets import adjusted
 from rcal_dist.config.schema import Config, Section, flatten
 from rcal_dist.errors import UserError, suggestion
 from rcal_dist.layout import CONFIG_FILE, DECISIONS_FILE, past_settings
@@ -28,7 +28,7 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     changes = dict(map(_override, overrides))
     if isinstance(source, str) and source in _presets() and not Path(source).is_file():
         out = Path(changes.get("out") or Config.model_fields["out"].default).expanduser()
-        settings = adjusted(source, settings, changes, out) if "model.pretrained" in settings else settings
+        settings = adjusted(source, settings, changes, out)
     settings |= changes
     try:
         return Config.model_validate(_nest(settings))

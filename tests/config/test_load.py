@@ -39,3 +39,14 @@ def test_a_switch_overrides_the_recipe():
     assert not config.uses("contrastive")
     assert not load_config(config, ["recipe=rcal", "pretrain.epochs=0"]).uses("contrastive")
     assert not load_config(config, ["recipe=rcal"]).uses("balanced_loss")
+
+
+def test_cifar_cpu_leaves_an_older_run_its_schedule_and_another_model_its_size(tmp_path):
+    def schedule(*more):
+        config = load_config("cifar-cpu", ["data.train=images", f"out={tmp_path}", *more])
+        return config.data.train_size, config.pretrain.epochs, config.finetune.epochs
+
+    assert schedule() == (24, 80, 36)
+    assert schedule("model.name=test_vit") == schedule("data.image_size=64") == (None, 80, 36)
+    write_file(tmp_path / "tracking/events.jsonl", '{"settings": {"model.name": "convnet6"}}\n')
+    assert schedule() == (None, 55, 10)

@@ -1,4 +1,4 @@
-"""A preset's image size belongs to its backbone, and a run keeps the backbone that its preset once named."""
+"""A preset's image sizes belong to its backbone, and a run keeps what its preset once said."""
 
 import contextlib
 from collections.abc import Mapping
@@ -10,10 +10,27 @@ import safetensors
 from rcal_dist.layout import past_settings
 
 QUICKSTART_0_1 = {"model.name": "resnet18.a1_in1k", "data.image_size": 160}
+CIFAR_CPU_0_1 = {
+    "data.train_size": None,
+    "pretrain.epochs": 55,
+    "finetune.epochs": 10,
+    "finetune.batch_size": 128,
+}
 
 
 def adjusted(name: str, preset: Mapping[str, Any], overrides: Mapping[str, Any], out: Path) -> dict[str, Any]:
-    """The settings of a preset that starts from published weights, before the overrides."""
+    """A preset's settings, before the overrides."""
+    if "model.pretrained" in preset:
+        return _with_published_weights(name, preset, overrides, out)
+    if name == "cifar-cpu" and (jobs := past_settings(out)) and "data.train_size" not in jobs[0]:
+        return {**preset, **CIFAR_CPU_0_1}
+    other = overrides.keys() & {"model.name", "data.image_size"}
+    return {**preset, **({"data.train_size": None} if other else {})}
+
+
+def _with_published_weights(
+    name: str, preset: Mapping[str, Any], overrides: Mapping[str, Any], out: Path
+) -> dict[str, Any]:
     backbone, jobs = preset["model.name"], past_settings(out)
     # A job's settings have `finetune.adapter_rank` since `quickstart` has had today's backbone.
     if name == "quickstart" and jobs and "finetune.adapter_rank" not in jobs[0]:
