@@ -67,7 +67,7 @@ def test_a_rank_that_fails_and_lingers_ends_all():
 def all_fail_and_go_on():
     settings = Runtime(device="cpu", timeout_seconds=4)
     with pytest.raises(UserError), join(settings):
-        raise UserError
+        raise UserError("Bad input.")
     time.sleep(3)
     with join(settings) as world:
         assert world.any(world.rank == 1)

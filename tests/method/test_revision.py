@@ -11,7 +11,7 @@ from rcal_dist.method.audit import Reviser, revise
 from rcal_dist.method.audit.transitions import Transitions
 from rcal_dist.stages.audit import audit
 
-SIZES = [900, 300, 100, 30, 0]
+SIZES = [500, 400, 300, 30, 0]
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def case():
     """A long tail with 30% flips, in embeddings that do not fully tell the classes apart."""
     random = np.random.default_rng(0)
     truth = np.repeat(np.arange(5), SIZES)
-    embeddings = 2.8 * np.eye(16)[truth] + random.normal(size=(len(truth), 16))
+    embeddings = 2.5 * np.eye(16)[truth] + random.normal(size=(len(truth), 16))
     labels = np.where(random.random(len(truth)) < 0.3, random.permutation(truth), truth)
     labels[::10] = -1
     verified = np.arange(len(truth)) % 50 == 1
@@ -58,7 +58,7 @@ def test_a_better_classifier_gives_a_better_audit(case):
     found, labels, verified, truth = case
     revised, rows = revised_by(8.0 * F.one_hot(truth, 5), case), (labels >= 0) & ~verified
     before, after = (roc_auc_score((labels != truth)[rows], each.score[rows]) for each in (found, revised))
-    assert after > before + 0.02
+    assert 1 - after < (1 - before) / 5
     assert (revised.alternative_label == truth)[labels < 0].all()
     assert not revised.mislabelled[verified | (labels < 0)].any()
 
