@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
@@ -92,7 +93,8 @@ def count_collectives(folder, *settings):
 
         def call(*arguments, **options):
             ours = sys._getframe(1).f_globals["__name__"].startswith("rcal_dist")
-            if calls and ours and not options.get("async_op"):
+            blocks = threading.current_thread() is threading.main_thread() and not options.get("async_op")
+            if calls and ours and blocks:
                 calls[-1].append(name)
             return original(*arguments, **options)
 
