@@ -43,9 +43,7 @@ class SemiSupervised(Finetune):
         self.reviser, self.momentum, self.passes = reviser, averaging_momentum(steps), settings.accumulation
         self.balanced, self.pseudo_labels = "balanced_loss" in parts, "pseudo_labels" in parts
         self.batch_size = settings.batch_size
-        self.shares = nn.Buffer(
-            torch.zeros(len(model.classes))
-        )  # Of the targets, summed over the epoch's steps.
+        self.shares = nn.Buffer(torch.zeros(len(model.classes)))  # Of the targets, summed over an epoch.
 
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
@@ -72,6 +70,7 @@ class SemiSupervised(Finetune):
 
     def after_training(self) -> None:
         """The teacher is the result: its BatchNorm statistics are those of images as they come."""
+        assert self.encoder is not None
         nn.Sequential(self.encoder, self.head).load_state_dict(self.teacher.state_dict())
 
     def own_statistics(self) -> list[Tensor]:

@@ -53,7 +53,7 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
         if start:
             engine.load_optimizer_state(optimizer_state, start)
         take_step = graph.GraphedStep(engine, world) if graph.wanted(config, world) else engine.step
-        window, waits = Window(), []
+        window, waits = Window(), list[float]()
         for step in range(start, steps):
             batch = loader.finish(window.wait_for(lambda: next(batches)), step)
             asked_to_stop = world.vote(preemption.requested())
