@@ -52,7 +52,9 @@ class MoCo(Task):
         torch._foreach_lerp_(list(self.key.parameters()), list(self.query.parameters()), 1 - self.momentum)
 
     def _encode(self, network: nn.Module, images: Tensor) -> Tensor:
-        return F.normalize(torch.cat([network(group) for group in images.tensor_split(self.bn_groups)]))
+        # Within one outer block, autocast makes each weight's bf16 copy once for all the groups.
+        with torch.autocast(images.device.type, enabled=False):
+            return F.normalize(torch.cat([network(group) for group in images.tensor_split(self.bn_groups)]))
 
 
 def projection_head(dim: int) -> nn.Module:
