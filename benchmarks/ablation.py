@@ -11,12 +11,13 @@ from benchmarks.runs import packed, parser, print_table, scores
 AUDITED = ["contrastive", "balanced_loss", "audit"]
 OURS = [*AUDITED, "pseudo_labels", "prototypes"]
 PARTS = {
-    "CL + balanced loss + audit + pseudo-labels + prototypes = `rcal+`": OURS,
+    "One audit + teacher = `rcal+`": [*OURS, "teacher"],
+    "CL + balanced loss + audit + pseudo-labels + prototypes = one audit": OURS,
     "CL + balanced loss + audit + pseudo-labels": OURS[:-1],
     "CL + balanced loss + audit": AUDITED,
     "CL + balanced loss": AUDITED[:-1],
-    "`rcal+` + mixup": [*OURS, "mixup"],
-    "`rcal+` + DC + REG": [*OURS, "calibration", "beta_term"],
+    "One audit + mixup": [*OURS, "mixup"],
+    "One audit + DC + REG": [*OURS, "calibration", "beta_term"],
     "CL + DC + REG + mixup = `rcal`": ["contrastive", "calibration", "beta_term", "mixup"],
     "CL + DC + REG": ["contrastive", "calibration", "beta_term"],
     "CL + DC": ["contrastive", "calibration"],
