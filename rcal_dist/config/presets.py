@@ -10,11 +10,15 @@ import safetensors
 from rcal_dist.layout import past_settings
 
 QUICKSTART_0_1 = {"model.name": "resnet18.a1_in1k", "data.image_size": 160}
-CIFAR_CPU_0_1 = {
-    "data.train_size": None,
-    "pretrain.epochs": 55,
-    "finetune.epochs": 10,
-    "finetune.batch_size": 128,
+CHANGED_SINCE_0_1: dict[str, dict[str, Any]] = {
+    "cifar-cpu": {
+        "data.train_size": None,
+        "pretrain.epochs": 55,
+        "finetune.epochs": 10,
+        "finetune.batch_size": 128,
+    },
+    "cifar10": {"pretrain.bn_groups": 4},
+    "cifar100": {"pretrain.bn_groups": 4},
 }
 
 
@@ -22,8 +26,8 @@ def adjusted(name: str, preset: Mapping[str, Any], overrides: Mapping[str, Any],
     """A preset's settings, before the overrides."""
     if "model.pretrained" in preset:
         return _with_published_weights(name, preset, overrides, out)
-    if name == "cifar-cpu" and (jobs := past_settings(out)) and "data.train_size" not in jobs[0]:
-        return {**preset, **CIFAR_CPU_0_1}
+    if (jobs := past_settings(out)) and "data.train_size" not in jobs[0]:
+        return {**preset, **CHANGED_SINCE_0_1.get(name, {})}
     other = overrides.keys() & {"model.name", "data.image_size"}
     return {**preset, **({"data.train_size": None} if other else {})}
 
