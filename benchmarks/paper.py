@@ -8,13 +8,7 @@ from pathlib import Path
 
 from benchmarks.runs import packed, parser, print_table, scores
 
-PARTS = {
-    "CL": "contrastive",
-    "+ DC": "calibration",
-    "+ REG": "beta_term",
-    "+ mixup = `rcal`": "mixup",
-    "+ balanced loss": "balanced_loss",
-}
+PARTS = {"CL": "contrastive", "+ DC": "calibration", "+ REG": "beta_term", "+ mixup": "mixup"}
 PAPERS_RATES = [
     "finetune.epochs=8",
     "finetune.batch_size=128",
