@@ -11,17 +11,27 @@ from benchmarks.runs import packed, parser, print_table, scores
 CASES = [
     ("cifar10-lt", "noise40"),
     ("cifar10-lt", "human40"),
+    ("cifar10-lt", "junk30"),
     ("cifar100-lt", "noise40"),
     ("cifar10-lt", "clean"),
 ]
 ONE_AUDIT = ["parts.teacher=false"]
 BALANCED_LOSS = ["recipe=erm", "parts.contrastive=true", "parts.balanced_loss=true"]
-SHORT = ["finetune.epochs=10", "finetune.batch_size=128"]  # Without a teacher, longer training can do harm.
+SHORT = ["finetune.epochs=10", "finetune.batch_size=128"]
+
+
+def given(data: Path, work: Path, name: str, column: str) -> list[str]:
+    """All of a set's runs share one pretraining, which sees no junk."""
+    run = work / "scratch" / name
+    if column != "junk30":
+        return [*packed(data, work, name, column), f"out={run}"]
+    junk = f"data.train={data / 'web-noise' / 'cifar10-junk30.csv'}"
+    return [*packed(data, work, name, "clean"), junk, f"pretrain.reuse={run}", f"out={run}-junk"]
 
 
 def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
     for name, column in CASES:
-        shared = [*packed(data, work, name, column), f"out={work / 'scratch' / name}", *settings]
+        shared = [*given(data, work, name, column), *settings]
         peer = BALANCED_LOSS if column == "clean" else ONE_AUDIT
         results = [scores(work, "cifar-cpu", *shared, *own) for own in (peer + SHORT, peer, [])]
         yield [name, column, *(result["balanced_top1"] for result in results)]
