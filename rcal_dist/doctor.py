@@ -86,7 +86,7 @@ def _device(config: Config, world: World) -> str:
 
 def _shared_memory(config: Config, world: World) -> str:
     data = config.data
-    workers = prefetch.usual_workers(world) if data.workers is None else data.workers
+    workers = prefetch.worker_count(data.workers, world)
     images = max(config.pretrain.batch_size, config.finetune.batch_size) // world.size
     two_views = 2 * 3 * (data.image_size or USUAL_SIZE) ** 2
     needed = prefetch.shared_memory_needed(workers, images * two_views, world)

@@ -43,13 +43,13 @@ class Loader:
         return batch | self.views.load(batch["ids"].numpy(), self.sampler.epoch(step))
 
     def finish(self, batch: Batch, step: int) -> Batch:
-        """On the device, where pixels become views."""
-        return self.views.finish(self.exchange(batch, step))
+        """On the device: shuffled views go to their ranks, and pixels become views.
 
-    def exchange(self, batch: Batch, step: int) -> Batch:
-        """Send shuffled views to their ranks. The messages' sizes vary, so no CUDA graph can hold this."""
+        The messages' sizes vary, so no CUDA graph can hold this.
+        """
         names = [name for name in batch if name.startswith(self.shuffled)]
-        return batch | {name: self.world.permute(batch[name], self._shuffle(step)) for name in names}
+        received = {name: self.world.permute(batch[name], self._shuffle(step)) for name in names}
+        return self.views.finish(batch | received)
 
     def _random(self, step: int) -> np.random.Generator:
         return np.random.default_rng([self.sampler.seed, step])

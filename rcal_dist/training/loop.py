@@ -11,7 +11,7 @@ import torch
 
 from rcal_dist.config import Config
 from rcal_dist.console import Progress, say, warn
-from rcal_dist.data.loading.prefetch import prefetch, usual_workers
+from rcal_dist.data.loading.prefetch import prefetch, worker_count
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped
@@ -69,7 +69,8 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
                 metrics = window.close(batch_size, done, world)
                 log.log(training.name, done, metrics | {"lr": engine.optimizer.param_groups[0]["lr"].item()})
                 progress.note = f"data wait {metrics['data_wait']:.0%}, loss {metrics['loss']:.3f}"
-                window, waits = Window(), [*waits, metrics["data_wait"]]
+                waits.append(metrics["data_wait"])
+                window = Window()
             if training.probe and (done % -(-steps // PROBES_PER_STAGE) == 0 or done == steps):
                 log.log(training.name, done, training.probe())
                 task.train()
@@ -86,7 +87,7 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
 
 
 def _remedy_for_waiting(config: Config, world: World) -> str:
-    workers = usual_workers(world) if config.data.workers is None else config.data.workers
+    workers = worker_count(config.data.workers, world)
     if workers < world.cores - 1:
         return f"Raise data.workers from {workers}; each rank has {world.cores} cores."
     if config.data.image_size <= SMALL_IMAGES and not config.data.resident:

@@ -33,7 +33,7 @@ def prefetch(
     `load` is pickled once for each worker, and the keys one by one.
     """
     on_gpu = world.device.type == "cuda"
-    workers = min(usual_workers(world) if workers is None else workers, len(keys) - 1)
+    workers = min(worker_count(workers, world), len(keys) - 1)
     first = [load(key) for key in keys[:1]]
     workers = _that_fit(workers, first[0], world) if workers > 0 else 0
     loader = DataLoader(
@@ -61,6 +61,10 @@ def in_batches(ids: Sequence[int], size: int) -> list[Sequence[int]]:
 def inference_batches(ids: Sequence[int], image_size: int, world: World) -> list[Sequence[int]]:
     """Of a size that fits the CPU's cache, or fills a GPU."""
     return in_batches(ids, max(INFERENCE_PIXELS[world.device.type] // image_size**2, 8))
+
+
+def worker_count(setting: int | None, world: World) -> int:
+    return usual_workers(world) if setting is None else setting
 
 
 def usual_workers(world: World) -> int:
