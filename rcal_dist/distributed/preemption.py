@@ -4,10 +4,8 @@ A launcher script uses the file in both directions. It creates it to stop ranks 
 launcher stands in between, and finds it afterwards if they stopped on request and did not fail.
 """
 
-import multiprocessing
 import os
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,14 +47,3 @@ def ignore_signals() -> None:
     """For helper processes, which schedulers signal too but which must outlive the last step."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-
-
-def end_with_parent() -> None:
-    """For a worker process, which a killed job would leave behind."""
-
-    def follow() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()

@@ -7,9 +7,9 @@ import pytest
 import webdataset
 from PIL import Image
 
-from rcal_dist import atomic
 from rcal_dist.data import decode
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.ingest.shard_writer import write_shard
 from tests.support.commands import refused, succeeds
 from tests.support.datasets import contents, summary
 from tests.support.images import picture, write_class_folders, write_file
@@ -68,17 +68,16 @@ def test_shrinks_only_larger_images(tmp_path):
     assert stored["a/small.png"] == small.read_bytes()
 
 
+def full_at_the_second_shard(folder, plan, *others):
+    if plan.name.endswith("000001.tar"):
+        raise OSError(28, "No space left on device")
+    return write_shard(folder, plan, *others)
+
+
 def test_resumes_without_rewriting_finished_shards(tmp_path, datasets, monkeypatch):
     command = "pack", datasets / "train images", tmp_path / "set", "--shard-size=50", "--workers=1"
-    replacing = atomic.replacing
-
-    def full_at_the_second_shard(path):
-        if path.name == "000001.tar":
-            raise OSError(28, "No space left on device")
-        return replacing(path)
-
     with monkeypatch.context() as patch:
-        patch.setattr(atomic, "replacing", full_at_the_second_shard)
+        patch.setattr("rcal_dist.data.ingest.pack.write_shard", full_at_the_second_shard)
         assert "No space left" in refused(*command)
     first = (tmp_path / "set/shards/000000.tar").stat()
     succeeds(*command)

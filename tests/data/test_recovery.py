@@ -4,11 +4,13 @@ import contextlib
 import os
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
-from rcal_dist.data.ingest import shard_writer
+from rcal_dist.data.ingest import pack
 from tests.support.commands import Ranks, command_line, refused, succeeds, wait_until
 from tests.support.datasets import contents
 from tests.support.images import names_in, write_class_folders, write_file
@@ -36,12 +38,13 @@ def test_a_failed_pack_leaves_no_stray_shard(tmp_path):
     assert len(contents(tmp_path / "set")) == 9
 
 
-def pack_slowly(marks, *arguments):
-    def stall(*_):
-        (marks / str(os.getpid())).touch()
-        time.sleep(100)
+def stall(marks, *_):
+    (marks / str(os.getpid())).touch()
+    time.sleep(100)
 
-    shard_writer._checked = stall
+
+def pack_slowly(marks, *arguments):
+    pack.write_shard = partial(stall, marks)
     command_line("pack", *arguments, "--shard-size=10", "--workers=2")
 
 
@@ -64,6 +67,7 @@ def test_no_worker_outlives_the_command(tmp_path, datasets, victim, number, code
     job = Ranks(1, pack_slowly, marks, datasets / "train images", tmp_path / "set")
     wait_until(lambda: len(names_in(marks)) == 2)
     workers = [int(name) for name in names_in(marks)]
+    assert job.processes[0].pid not in {psutil.Process(pid).ppid() for pid in workers}
     os.kill(workers[0] if victim == "worker" else job.processes[0].pid, number)
     assert job.wait(30) == [code]
     assert message in job.output and "Traceback" not in job.output

@@ -20,7 +20,7 @@ from rcal_dist import atomic
 from rcal_dist.console import Progress
 from rcal_dist.data.dataset import PARTS, SKIPPED, UNKNOWN, owned
 from rcal_dist.distributed.cores import cores
-from rcal_dist.distributed.preemption import end_with_parent
+from rcal_dist.distributed.workers import worker_context
 from rcal_dist.errors import Stopped, UserError
 
 MAX_FAILURES = 0.5
@@ -122,7 +122,7 @@ def _run_job(job: Job, path: Path) -> Path:
 def _pool(size: int) -> Iterator[ProcessPoolExecutor]:
     """No worker outlives the block, or this process."""
     others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(size, multiprocessing.get_context("fork"), _become_worker)
+    pool = ProcessPoolExecutor(size, worker_context(), _become_worker)
     try:
         yield pool
     except BrokenProcessPool:
@@ -138,9 +138,8 @@ def _pool(size: int) -> Iterator[ProcessPoolExecutor]:
 
 
 def _become_worker() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # A broken pool ends its workers by it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    end_with_parent()
 
 
 def _stop(*_: object) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from rcal_dist.console import warn
-from rcal_dist.data.loading.workers import worker_context
 from rcal_dist.distributed import hardware
+from rcal_dist.distributed.workers import worker_context
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
 

@@ -1,4 +1,4 @@
-"""The loader's worker processes. They are forked from a server that has torch loaded, and no threads.
+"""Processes that load or pack images. They fork from a server that has its imports done, and no threads.
 
 A fork of the job itself could inherit a lock that CUDA, NCCL or the heartbeat holds, and then hang.
 """
@@ -6,7 +6,8 @@ A fork of the job itself could inherit a lock that CUDA, NCCL or the heartbeat h
 import os
 import signal
 import sys
-from multiprocessing import forkserver, resource_tracker
+import threading
+from multiprocessing import forkserver, parent_process, resource_tracker
 from multiprocessing.context import ForkServerContext, ForkServerProcess
 from unittest import mock
 
@@ -19,7 +20,7 @@ HELPERS_ENVIRONMENT = {
 }
 
 _server = forkserver.ForkServer()  # Our own, so that a caller's pools keep their signals.
-_server.set_forkserver_preload(["rcal_dist.data.transforms.views"])
+_server.set_forkserver_preload(["rcal_dist.data.transforms.views", "rcal_dist.data.ingest.shard_writer"])
 
 
 def worker_context() -> ForkServerContext:
@@ -47,9 +48,16 @@ class _Worker(ForkServerProcess):
     def run(self) -> None:
         os.environ.clear()
         os.environ.update(self.environment)
-        preemption.end_with_parent()
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         super().run()
 
 
 class _Context(ForkServerContext):
     Process = _Worker
+
+
+def _end_with_parent() -> None:
+    """A killed job would leave its workers behind."""
+    if job := parent_process():
+        job.join()
+        os._exit(1)
