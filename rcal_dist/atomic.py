@@ -50,7 +50,7 @@ def write_array(path: Path, values: Any) -> None:
 def locked(path: Path, wait: bool = True) -> Iterator[bool]:
     """Hold a lock between processes, and yield whether it was got.
 
-    POSIX locks work over NFS and are not inherited by forked workers, which outlive a killed job.
+    POSIX locks work over NFS, and no child process inherits them.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:

@@ -39,7 +39,6 @@ class Progress:
         self.done = self._done_before = done
         self.note = ""
         self._started = self._printed = time.monotonic()
-        # Refreshed by hand: a refresh thread could hold a lock at the moment that the packer forks.
         self._live = (
             Live(console=_console, auto_refresh=False, transient=True)
             if _console.is_terminal and is_main_rank()

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 
 import torch
 
-# A finished job's process group lingers as garbage. A forked child that collected it would wait for ever for
-# its threads, so children leave inherited objects alone.
+# A finished job's process group lingers as garbage. If the caller forks, a child that collected it would wait
+# for ever for its threads, so children leave inherited objects alone.
 os.register_at_fork(after_in_child=gc.freeze)
 
 
