@@ -129,7 +129,7 @@ class Data(Section):
     image_size: Annotated[int, Field(ge=0, le=2048), AfterValidator(_image_size)] = 224
     """Side of the square that the model sees, in pixels. 0: the size that the backbone was trained at."""
     train_size: Annotated[int, Field(ge=8, le=2048)] | None = None
-    """Side of MoCo's crops and the student's. Smaller is faster. Unset: `data.image_size`."""
+    """Side of MoCo's crops, in pixels. Smaller is faster. Unset: `data.image_size`."""
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Share of the short side that the central crop keeps."""
     flip: bool = True

@@ -28,13 +28,7 @@ BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 
 
 def run(job: Job, folder: Path) -> None:
-    train = job.train
-    labels, verified = train.labels, train.column("verified")
-    # People correct the plainest errors, and without those the audit would take the rest for right labels.
-    first, trusted = before_review(job.unreviewed, train)
-    found = audit(stored_embeddings(job), first, len(train.classes), job.world, job.config.seed, trusted)
-    if len(ids := np.flatnonzero(verified & ~trusted)):
-        found = method.settle(found, *(torch.from_numpy(x).long() for x in (ids, first[ids], labels[ids])))
+    found = examine(job, stored_embeddings(job))
 
     def write() -> None:
         save_findings(folder / FINDINGS_FILE, vars(found))
@@ -44,6 +38,18 @@ def run(job: Job, folder: Path) -> None:
         say(f"audit: {tables.in_words(summary)}")
 
     job.world.on_main(write)
+
+
+def examine(job: Job, embeddings: NDArray[Any]) -> method.Audit:
+    """The training set's labels, on these features of its images."""
+    train = job.train
+    labels, verified = train.labels, train.column("verified")
+    # People correct the plainest errors, and without those the audit would take the rest for right labels.
+    first, trusted = before_review(job.unreviewed, train)
+    found = audit(embeddings, first, len(train.classes), job.world, job.config.seed, trusted)
+    if len(ids := np.flatnonzero(verified & ~trusted)):
+        found = method.settle(found, *(torch.from_numpy(x).long() for x in (ids, first[ids], labels[ids])))
+    return found
 
 
 def write_tables(job: Job, found: method.Audit, folder: Path) -> dict[str, Any]:

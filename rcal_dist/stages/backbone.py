@@ -30,20 +30,17 @@ def pretrained_encoder(job: Job) -> Encoder:
     return encoder
 
 
-def check_encoder(job: Job) -> None:
+def check_encoder(job: Job, train_size: int | None = None) -> None:
     encoder = initial_encoder(job)
     patch = getattr(getattr(encoder.backbone, "patch_embed", None), "patch_size", [1])[0]
     if rest := encoder.image_size % patch:
         warn(f"{encoder.name} reads patches of {patch} px, so it ignores {rest} px of each image's edge.")
-    job.reader.check()
-
-
-def check_train_size(job: Job) -> None:
-    if size := job.config.data.train_size:
+    if train_size:
         try:
-            initial_encoder(job)(torch.zeros(1, 3, size, size, device=job.world.device))
+            encoder(torch.zeros(1, 3, train_size, train_size, device=job.world.device))
         except (RuntimeError, AssertionError, ValueError) as error:
-            raise UserError(f"{job.config.model.name} cannot take data.train_size={size}: {error}") from None
+            raise UserError(f"{encoder.name} cannot take data.train_size={train_size}: {error}") from None
+    job.reader.check()
 
 
 def encoder_inputs(job: Job) -> Inputs:

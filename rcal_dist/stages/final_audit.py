@@ -1,6 +1,5 @@
-"""The audit as the trained teacher revises it. Its findings stay with the model, and show in RUN/audit."""
+"""The audit again, on the trained features. Its findings stay with the model, and show in RUN/audit."""
 
-import copy
 from pathlib import Path
 
 import torch
@@ -11,12 +10,10 @@ from rcal_dist.console import say
 from rcal_dist.findings_file import save_findings
 from rcal_dist.layout import AUDIT_TABLES, FINDINGS_FILE, SUMMARY_FILE, read_json
 from rcal_dist.method.audit import Audit, revise
-from rcal_dist.method.audit.rounds import CELLS
-from rcal_dist.method.audit.space import Embeddings, blocks
-from rcal_dist.models.classifier import Head
+from rcal_dist.method.audit.space import Embeddings
 from rcal_dist.ownership import OwnedFolder, file_digest
 from rcal_dist.run_folder import RunFolder
-from rcal_dist.stages.audit import stored_audit, write_tables
+from rcal_dist.stages.audit import examine, stored_audit, write_tables
 from rcal_dist.stages.audit_tables import in_words
 from rcal_dist.stages.job import Job
 
@@ -30,13 +27,11 @@ def audited(job: Job) -> tuple[Audit, Tensor, Tensor]:
     )
 
 
-@torch.no_grad()
-def revise_audit(job: Job, head: Head, embeddings: Embeddings, folder: Path) -> Audit:
-    head, rows = copy.deepcopy(head).cpu(), CELLS // len(job.train.classes)
-    logits = ((ids, head(z)) for ids, z in blocks(embeddings, torch.arange(len(job.train)), rows))
-    found = revise(*audited(job), logits)
-    save_findings(folder / FINDINGS_FILE, vars(found))
-    return found
+def revise_audit(job: Job, embeddings: Embeddings, folder: Path) -> None:
+    found, labels, verified = audited(job)
+    if found.informative:  # Otherwise the trained features could only repeat the labels.
+        revised = revise(found, examine(job, embeddings), labels, verified)
+        job.world.on_main(lambda: save_findings(folder / FINDINGS_FILE, vars(revised)))
 
 
 def show_audit(job: Job) -> None:

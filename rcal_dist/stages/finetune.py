@@ -3,26 +3,20 @@
 from pathlib import Path
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
-from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.layout import CHECKPOINT_FILE, FINDINGS_FILE, HELD_OUT_FILE, LOG_FILE, MODEL_FILE, SCRATCH
-from rcal_dist.method.audit import Audit, Reviser
-from rcal_dist.method.audit.class_means import ClassMeans, Labelled, class_means
-from rcal_dist.method.audit.outlier_detector import outlier_detector
-from rcal_dist.method.prototypes import prototype_classifier
+from rcal_dist.method.audit import Reviser
 from rcal_dist.models.adapters import adapted
-from rcal_dist.models.classifier import Classifier, OutlierHead
+from rcal_dist.models.classifier import Classifier
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.stages.audit import stored_audit
-from rcal_dist.stages.backbone import check_train_size, encoder_inputs, initial_encoder, pretrained_encoder
+from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
 from rcal_dist.stages.calibrate import stored_features
+from rcal_dist.stages.closed_forms import add_closed_forms, start_from_prototypes
 from rcal_dist.stages.embed import embed, stored_embeddings
 from rcal_dist.stages.final_audit import audited, revise_audit
 from rcal_dist.stages.held_out import NO_IDS, Ids, hold_out
@@ -30,7 +24,8 @@ from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.rates import param_groups
 from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage, those
-from rcal_dist.tasks.finetune import Finetune, Targets
+from rcal_dist.stages.targets import targets
+from rcal_dist.tasks.finetune import Finetune
 from rcal_dist.tasks.semi_supervised import SemiSupervised
 from rcal_dist.training import checkpoint
 from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, check_user_config, read_user_config
@@ -39,7 +34,6 @@ from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
 from rcal_dist.training.optimizer import make_optimizer, schedule
 
-PSEUDO_LABEL_THRESHOLD = 0.9
 RULED_OUT = -1e4
 TEACHER = "parts.teacher"  # An input of its own, which the records of earlier releases lack.
 
@@ -61,18 +55,18 @@ def fit(
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, encoder))
     taught = config.uses("teacher") and job.world.on_main(lambda: _begun_with_teacher(folder))
+    trusted = targets(job, held_out)
     if _starts_from_prototypes(config):
-        # A head that starts at zero would pull the features apart while it learns (Kumar et al., 2022).
-        rows = _trusted_rows(job, stored_embeddings(job), targets(job, held_out))
-        model.head.blend(*prototype_classifier(rows, _class_means(job, rows)), 1)
+        start_from_prototypes(job, model, trusted)
     with adapted(encoder, config.finetune.adapter_rank):
         train(training(job, model, held_out, title, taught), folder, config, job.metrics)
     # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
     final = (
         stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
     )
-    revised = job.world.on_main(lambda: revise_audit(job, model.head, final, folder)) if taught else None
-    _add_closed_forms(job, model, _trusted_rows(job, final, targets(job, held_out, revised)))
+    if taught:
+        revise_audit(job, final, folder)
+    add_closed_forms(job, model, final, trusted)
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
     return model
@@ -112,40 +106,6 @@ def _starts_from_prototypes(config: Config) -> bool:
     return bool(config.finetune.adapter_rank) and config.uses("prototypes")
 
 
-def _add_closed_forms(job: Job, model: Classifier, rows: Labelled) -> None:
-    """From where the features are now: training has moved them away from z⁰ and its Gaussians."""
-    means = _class_means(job, rows)
-    junk = stored_audit(job).outlier_probability if job.config.uses("audit") else torch.zeros(len(job.train))
-    model.outlier = OutlierHead(*outlier_detector(rows, means, junk))
-    if job.config.uses("prototypes"):
-        model.head.blend(*prototype_classifier(rows, means), 0.5)
-
-
-def _trusted_rows(job: Job, embeddings: NDArray[np.floating], trusted: Targets) -> Labelled:
-    labels, trust = (column[:, 0] for column in trusted)
-    return Labelled(embeddings, labels, trust, len(job.train.classes))
-
-
-def _class_means(job: Job, rows: Labelled) -> ClassMeans:
-    return class_means(rows, job.world.own_rows(len(job.train)), job.world.all_reduce_sum)
-
-
-def targets(job: Job, held_out: Ids = NO_IDS, revised: Audit | None = None) -> Targets:
-    """The audit's trust in each label. What a label loses may go to a pseudo-label."""
-    labels = torch.from_numpy(job.train.labels).long()
-    trust, labels = (labels != UNKNOWN).float(), labels.clamp_min(0)
-    alternative, pseudo = labels, torch.zeros(len(labels))
-    if job.config.uses("audit"):
-        found = revised or stored_audit(job)
-        alternative, trust = found.alternative_label, found.weight
-        if job.config.uses("pseudo_labels"):
-            pseudo = (1 - trust) * (
-                found.mislabelled & (found.alternative_probability > PSEUDO_LABEL_THRESHOLD)
-            )
-    weights = torch.stack([trust, pseudo], 1).index_fill_(0, torch.from_numpy(held_out), 0)
-    return Targets(torch.stack([labels, alternative], 1), weights)
-
-
 def _reads(config: Config) -> list[str]:
     return those(
         pretrain=config.uses("contrastive"),
@@ -170,7 +130,6 @@ def _inputs(job: Job) -> Inputs:
         **dict.fromkeys(of_backbone, config.finetune.head_only),
         "finetune.freeze_backbone": config.finetune.adapter_rank,
         "estimate.held_out": config.finetune.head_only,
-        "data.train_size": not config.uses("teacher"),
         "finetune.beta": not config.uses("beta_term"),
         "finetune.mixup_alpha": not config.uses("mixup"),
         "finetune.sampled_weight": not config.uses("calibration"),
@@ -182,7 +141,6 @@ def _inputs(job: Job) -> Inputs:
             "data.flip",
             "data.resident",
             "data.crop_fraction",
-            "data.train_size",
             "finetune",
             "estimate.held_out",
             unless=ignored,
@@ -201,8 +159,6 @@ def _check(job: Job) -> None:
     check_user_config(settings, job.world.device)
     with adapted(initial_encoder(job), settings.adapter_rank):
         pass
-    if config.uses("teacher"):
-        check_train_size(job)
     if not settings.head_only:
         check_resident(len(job.train), config.data)
         job.reader.check()
@@ -229,7 +185,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=4,
+    version=5,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,

@@ -13,7 +13,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.layout import BACKBONE_FILE, LOG_FILE
 from rcal_dist.method import probe
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.stages.backbone import check_encoder, check_train_size, encoder_inputs, initial_encoder
+from rcal_dist.stages.backbone import check_encoder, encoder_inputs, initial_encoder
 from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.stage import Cost, Inputs, Sizes, Stage
@@ -74,8 +74,7 @@ def _check(job: Job) -> None:
     if settings.batch_size < 2 * max(settings.bn_groups, ranks):
         raise UserError("pretrain.batch_size must give each rank and each BatchNorm group two images.")
     check_resident(len(job.train), job.config.data)
-    check_encoder(job)
-    check_train_size(job)
+    check_encoder(job, job.config.data.train_size)
 
 
 def _cost(config: Config, sizes: Sizes) -> Cost:

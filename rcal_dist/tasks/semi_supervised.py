@@ -16,10 +16,9 @@ from torch import Tensor, nn
 
 from rcal_dist.config import schema
 from rcal_dist.data.loading.prefetch import Batch
-from rcal_dist.data.transforms.views import View
 from rcal_dist.method.audit import Reviser
 from rcal_dist.models.classifier import Classifier
-from rcal_dist.tasks.finetune import MIN_CROP_AREA, Finetune, Targets, log_prior
+from rcal_dist.tasks.finetune import Finetune, Targets, log_prior
 from rcal_dist.training.optimizer import averaging_momentum
 
 
@@ -37,8 +36,8 @@ class SemiSupervised(Finetune):
     ) -> None:
         """The audit's `targets` give the class prior until the first epoch ends."""
         super().__init__(model, targets, settings, parts, embeddings, sampled)
-        strong = View("resized", MIN_CROP_AREA, colour=True, keep_hue=True)
-        self.views = {"images": strong, "weak": self.views["images"]}
+        weak = self.views["images"]
+        self.views = {"images": weak._replace(colour=True, keep_hue=True), "weak": weak}
         self.teacher = nn.Sequential(*copy.deepcopy((model.encoder, model.head))).requires_grad_(False)
         self.reviser, self.momentum, self.passes = reviser, averaging_momentum(steps), settings.accumulation
         self.balanced, self.pseudo_labels = "balanced_loss" in parts, "pseudo_labels" in parts

@@ -27,8 +27,12 @@ def case():
     return found, torch.tensor(labels), torch.tensor(verified), torch.tensor(truth)
 
 
-def revised_by(logits, case):
-    return revise(*case[:3], ((ids, logits[ids]) for ids in torch.arange(len(logits)).split(500)))
+def revised_by(classes, case):
+    """By trained features that put each image with the others of these classes."""
+    found, labels, verified, _ = case
+    features = 8 * np.eye(16)[classes] + np.random.default_rng(1).normal(size=(len(labels), 16))
+    second = audit(features.astype(np.float32), labels.numpy(), 5, alone(), verified=verified.numpy())
+    return revise(found, second, labels, verified)
 
 
 def test_targets_are_bayes_rule_averaged_with_the_audit(case):
@@ -54,18 +58,21 @@ def test_targets_are_bayes_rule_averaged_with_the_audit(case):
         assert target[4] == 0, "a class without images"
 
 
-def test_a_better_classifier_gives_a_better_audit(case):
+def test_better_features_give_a_better_audit(case):
     found, labels, verified, truth = case
-    revised, rows = revised_by(8.0 * F.one_hot(truth, 5), case), (labels >= 0) & ~verified
+    revised, rows = revised_by(truth, case), (labels >= 0) & ~verified
     before, after = (roc_auc_score((labels != truth)[rows], each.score[rows]) for each in (found, revised))
     assert 1 - after < (1 - before) / 5
     assert (revised.alternative_label == truth)[labels < 0].all()
     assert not revised.mislabelled[verified | (labels < 0)].any()
+    assert not revised.score[verified].any()
+    assert (revised.alternative_probability <= revised.score + 1e-6)[labels >= 0].all()
+    assert torch.equal(revised.outlier_probability, found.outlier_probability)
 
 
-def test_a_classifier_that_has_learnt_the_labels_by_heart_cannot_clear_the_plain_errors(case):
+def test_features_that_have_learnt_the_labels_by_heart_cannot_clear_the_plain_errors(case):
     found, labels, *_ = case
-    revised = revised_by(50.0 * F.one_hot(labels.clamp_min(0), 5), case)
+    revised = revised_by(labels.clamp_min(0), case)
     plain = found.mislabelled & (found.score > 0.9)
     assert plain.sum() > 30
     assert (revised.score[plain] > 0.5).all()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.stages import finetune
 from rcal_dist.stages.held_out import folds
+from rcal_dist.stages.targets import targets
 from tests.support.commands import refused, succeeds
 from tests.support.images import write_class_folders, write_file
 from tests.support.jobs import job_for
@@ -37,7 +37,7 @@ def test_a_fold_has_no_say_in_the_head_that_scores_it(root, frozen):
     with job_for(*frozen, f"data.train={root / 'noisy'}", f"out={root / 'run'}") as job:
         chosen = folds(job)
         assert sorted(np.concatenate(chosen)) == list(range(400))
-        assert not finetune.targets(job, chosen[0]).weights[chosen[0]].any()
+        assert not targets(job, chosen[0]).weights[chosen[0]].any()
 
 
 def test_a_trained_backbone_holds_images_out_and_keeps_its_model_for_a_test_set(

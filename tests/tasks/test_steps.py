@@ -78,10 +78,10 @@ def test_a_step_compiles_as_one_graph(tiny, finished_run, stage):
 
 
 @pytest.mark.parametrize("resident", ["false", "true"])
-def test_only_strong_views_have_the_train_size(tiny, finished_run, resident):
+def test_only_mocos_views_have_the_train_size(tiny, finished_run, resident):
     with job_for(*tiny, "data.train_size=12", f"data.resident={resident}", f"out={finished_run}") as job:
         batch = batch_of(of_stage(job, "pretrain"), 0) | batch_of(of_stage(job, "finetune"), 0)
-    assert [batch[name].shape[-1] for name in ("query", "key", "images", "weak")] == [12, 12, 12, 16]
+    assert [batch[name].shape[-1] for name in ("query", "key", "images", "weak")] == [12, 12, 16, 16]
 
 
 def count_collectives(folder, *settings):

@@ -26,9 +26,10 @@ class View(NamedTuple):
     crop: Literal["shift", "resized"]
     min_area: float  # Of a resized crop.
     interpolation: str = "bicubic"
-    colour: bool = False  # Jitter, greyscale and blur. Such a strong view has `data.train_size`.
+    colour: bool = False  # Jitter, greyscale and blur.
     keep_hue: bool = False  # No greyscale and no change of hue: a class may depend on its colour.
     shuffled: bool = False  # Its rows arrive shuffled across the ranks; the batch's `unshuffle` undoes that.
+    small: bool = False  # It has `data.train_size`, if that is set.
 
 
 def check_resident(count: int, settings: Data) -> None:
@@ -45,9 +46,7 @@ class ViewMaker:
     ) -> None:
         self.reader, self.views, self.settings, self.seed = reader, views, settings, seed
         self.size = settings.image_size
-        self.sizes = {
-            name: (view.colour and settings.train_size) or self.size for name, view in views.items()
-        }
+        self.sizes = {name: (view.small and settings.train_size) or self.size for name, view in views.items()}
         self.resident = self._decode_all().to(device) if settings.resident and views else None
 
     def __getstate__(self) -> dict[str, object]:

@@ -1,10 +1,9 @@
-"""A second opinion on each label, from a classifier that is better than the embeddings were.
+"""Second opinions on each label, from a network that is better than the embeddings were.
 
-Bayes' rule, with the audit's class sizes and transition matrix, turns the classifier's logits into the odds
-that the label is wrong. Their geometric mean with the audit's own odds is the revised doubt.
+In training the opinion is a teacher's, and afterwards a second audit's. Each gives the odds that the label is
+wrong, and their geometric mean with the first audit's odds is the revised doubt.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
@@ -15,13 +14,16 @@ from rcal_dist.method.audit.noise import Beliefs, NoiseModel
 from rcal_dist.method.audit.transitions import Transitions
 
 LEAST_DOUBT = 1e-4
-# A classifier that has trained on a label may have learnt it by heart, so it can only vouch so far.
+# A network that has trained on a label may have learnt it by heart, so it can only vouch so far.
 LEAST_LOG_ODDS = -2.0
 NEVER = -1e4
 
 
 class Reviser(nn.Module):
-    """It holds 17 bytes an image, and is linear in the number of classes."""
+    """Bayes' rule on a teacher's logits, with the audit's class sizes and transition matrix.
+
+    It holds 17 bytes an image, and is linear in the number of classes.
+    """
 
     def __init__(self, found: Audit, labels: Tensor, verified: Tensor) -> None:
         """`labels` [N] is negative where there is none."""
@@ -54,15 +56,15 @@ class Reviser(nn.Module):
         return torch.where(given < 0, unlabelled.softmax(1), revised)
 
 
-def revise(found: Audit, labels: Tensor, verified: Tensor, logits: Iterable[tuple[Tensor, Tensor]]) -> Audit:
-    """The findings after training. `logits` gives ids and their rows, a block at a time, for every image."""
-    reviser, beliefs, labelled = Reviser(found, labels, verified), _beliefs(found), labels >= 0
-    for ids, block in logits:
-        q = reviser(block, ids)
-        others = q.masked_fill(labels[ids, None] == torch.arange(q.shape[1]), 0)
-        beliefs.wrong[ids] = others.sum(1).clamp_max(1)
-        beliefs.of_alternative[ids], beliefs.alternative[ids] = others.max(1)
-    junk = found.outlier_probability
+def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Audit:
+    """`second` is an audit of the trained features. Junk and duplicates stay as they were first `found`."""
+    labelled, junk = labels >= 0, found.outlier_probability
+    before = _beliefs(found).wrong.logit(LEAST_DOUBT)
+    after = second.score.logit(LEAST_DOUBT).maximum(before.clamp_max(LEAST_LOG_ODDS))
+    wrong = ((before + after) / 2).sigmoid() * ~verified
+    share = second.alternative_probability / second.score.clamp_min(1e-30)  # Of the second's doubt.
+    of_alternative = torch.where(labelled, share * wrong, second.alternative_probability)
+    beliefs = Beliefs(wrong, second.alternative_label, of_alternative, torch.ones_like(wrong))
     revised = conclude(
         labels[labelled],
         len(found.flips),
@@ -79,7 +81,7 @@ def revise(found: Audit, labels: Tensor, verified: Tensor, logits: Iterable[tupl
         **{name: getattr(found, name).masked_scatter(labelled, getattr(revised, name)) for name in by_row},
         **{name: getattr(found, name) for name in ("outlier_probability", "outlier_score", "duplicate_of")},
         alternative_label=beliefs.alternative,
-        alternative_probability=(1 - junk) * beliefs.of_alternative,
+        alternative_probability=(1 - junk) * of_alternative,
     )
 
 
