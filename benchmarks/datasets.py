@@ -3,16 +3,17 @@
 python -m benchmarks.datasets
 """
 
+import contextlib
 import io
 import multiprocessing
-import resource
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
@@ -60,10 +61,14 @@ def megabytes(field: str) -> float:
 
 def packing(source: Path, folder: Path) -> tuple[float, float]:
     """Seconds, and the peak megabytes beyond imports of the command or of any worker."""
-    before, started = megabytes("VmRSS:"), time.perf_counter()
-    pack(list_sources([source]), folder)
-    workers = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-    return time.perf_counter() - started, max(megabytes("VmHWM:"), workers) - before
+    before, started, workers = megabytes("VmRSS:"), time.perf_counter(), [0.0]
+    with ThreadPoolExecutor(1) as thread:
+        packed = thread.submit(lambda: pack(list_sources([source]), folder))
+        while not wait([packed], timeout=0.1).done:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                workers += [p.memory_info().rss / 1e6 for p in psutil.Process().children(recursive=True)]
+        packed.result()
+    return time.perf_counter() - started, max(megabytes("VmHWM:"), *workers) - before
 
 
 def afresh(measure: Callable[..., tuple[float, float]], *arguments: Path) -> tuple[float, float]:

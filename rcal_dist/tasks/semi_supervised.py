@@ -1,8 +1,8 @@
 """Fine-tuning on targets that an averaged teacher revises (Tarvainen and Valpola, 2017; Sohn et al., 2020).
 
 The teacher sees a weak view. Its prediction, the image's label and the audit's doubt in that label make a
-soft target, which the student learns on a strong view. Nothing is thresholded or sharpened, because that
-would select the rare classes away.
+soft target, which the student learns on a view with jittered colours. Nothing is thresholded or sharpened,
+because that would select the rare classes away.
 """
 
 import copy
