@@ -9,7 +9,12 @@ from pathlib import Path
 from benchmarks.runs import packed, parser, print_table, scores
 
 # Set, labels, image size, epochs with the backbone trained.
-CASES = [("clothing", "noise40", 64, 6), ("cifar10-lt", "human40", 64, 2), ("cifar10-lt", "human40", 64, 4)]
+CASES = [
+    ("clothing", "noise40", 64, 6),
+    ("clothing", "noise40", 64, 12),
+    ("cifar10-lt", "human40", 64, 2),
+    ("cifar10-lt", "human40", 64, 4),
+]
 PEER = ["recipe=erm", "parts.balanced_loss=true", "parts.mixup=true"]
 
 
