@@ -86,8 +86,9 @@ def frozen(datasets):
     ]
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def empty_cache(tmp_path_factory, monkeypatch):
+    """Or what a test embeds would depend on the tests before it."""
     monkeypatch.setenv("RCAL_CACHE_DIR", str(folder := tmp_path_factory.mktemp("cache")))
     return folder
 

@@ -10,7 +10,7 @@ from rcal_dist.stages import inference
 from tests.support.commands import Ranks, command_line, succeeds
 from tests.support.images import picture, write_class_folders, write_file
 
-pytestmark = pytest.mark.usefixtures("in_tmp_path", "empty_cache")
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 @pytest.fixture
@@ -67,13 +67,8 @@ def test_a_cache_that_cannot_be_written_only_warns(frozen, monkeypatch):
     assert "not kept for other runs" in succeeds("embed", *frozen, "out=run").output
 
 
-def embed_with_cache(cache, *settings):
-    os.environ["RCAL_CACHE_DIR"] = str(cache)
-    command_line("embed", *settings)
-
-
-def test_two_jobs_fill_it_at_once(frozen, empty_cache, tmp_path):
-    for job in [Ranks(2, embed_with_cache, empty_cache, *frozen, f"out={tmp_path / name}") for name in "ab"]:
+def test_two_jobs_fill_it_at_once(frozen, tmp_path):
+    for job in [Ranks(2, command_line, "embed", *frozen, f"out={tmp_path / name}") for name in "ab"]:
         job.succeed()
     assert "101 images from the cache, 0 to embed" in succeeds("embed", *frozen, "out=c").output
     assert len({Path(name, "embed/embeddings.npy").read_bytes() for name in "abc"}) == 1

@@ -83,7 +83,7 @@ class Ranks:
 
     def __init__(self, count, function, *arguments):
         self.log = Path(tempfile.mkstemp(suffix=".log")[1])
-        shared = {
+        shared = os.environ | {
             "WORLD_SIZE": count,
             "LOCAL_WORLD_SIZE": count,
             "MASTER_ADDR": "127.0.0.1",
@@ -117,6 +117,7 @@ class Ranks:
 
 
 def _become_rank(environment, log, function, arguments):
+    os.environ.clear()  # The server's is that of the first test that used it.
     os.environ.update({name: str(value) for name, value in environment.items()})
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
