@@ -1,6 +1,7 @@
 import io
 import json
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -68,16 +69,16 @@ def test_shrinks_only_larger_images(tmp_path):
     assert stored["a/small.png"] == small.read_bytes()
 
 
-def full_at_the_second_shard(folder, plan, *others):
+def full_in_the_second_shard(folder, plan, images, *others):
     if plan.name.endswith("000001.tar"):
-        raise OSError(28, "No space left on device")
-    return write_shard(folder, plan, *others)
+        images[10] = mock.Mock(**{"read.side_effect": OSError(28, "No space left on device")})
+    return write_shard(folder, plan, images, *others)
 
 
 def test_resumes_without_rewriting_finished_shards(tmp_path, datasets, monkeypatch):
     command = "pack", datasets / "train images", tmp_path / "set", "--shard-size=50", "--workers=1"
     with monkeypatch.context() as patch:
-        patch.setattr("rcal_dist.data.ingest.pack.write_shard", full_at_the_second_shard)
+        patch.setattr("rcal_dist.data.ingest.pack.write_shard", full_in_the_second_shard)
         assert "No space left" in refused(*command)
     first = (tmp_path / "set/shards/000000.tar").stat()
     succeeds(*command)

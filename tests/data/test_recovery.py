@@ -6,11 +6,13 @@ import signal
 import time
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from rcal_dist.data.ingest import pack
+from rcal_dist.data.ingest.shard_writer import write_shard
 from tests.support.commands import Ranks, command_line, refused, succeeds, wait_until
 from tests.support.datasets import contents
 from tests.support.images import names_in, write_class_folders, write_file
@@ -38,13 +40,18 @@ def test_a_failed_pack_leaves_no_stray_shard(tmp_path):
     assert len(contents(tmp_path / "set")) == 9
 
 
-def stall(marks, *_):
+def stall(marks):
     (marks / str(os.getpid())).touch()
     time.sleep(100)
 
 
+def stall_in_mid_shard(marks, folder, plan, images, *others):
+    images[5] = SimpleNamespace(read=partial(stall, marks))
+    return write_shard(folder, plan, images, *others)
+
+
 def pack_slowly(marks, *arguments):
-    pack.write_shard = partial(stall, marks)
+    pack.write_shard = partial(stall_in_mid_shard, marks)
     command_line("pack", *arguments, "--shard-size=10", "--workers=2")
 
 
