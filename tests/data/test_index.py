@@ -74,6 +74,17 @@ def test_label_fields(tmp_path, field, expected):
     assert Dataset(tmp_path / "set").classes == [expected]
 
 
+@pytest.mark.parametrize(("member", "form"), [("txt", "{}"), ("json", '{{"label": "{}"}}')])
+def test_a_label_that_is_not_utf_8_is_listed_and_joins_no_other(tmp_path, member, form):
+    texts = [("pâté", "latin-1"), ("pâte", "utf-8"), ("pâtè", "latin-1"), ("pain", "utf-8-sig")]
+    members = [(f"{n}.{member}", form.format(text).encode(code)) for n, (text, code) in enumerate(texts)]
+    members += [(f"{n}.jpg", picture(n)) for n in range(4)]
+    succeeds("index", write_tar(tmp_path / "shards/0.tar", members), tmp_path / "set")
+    assert [label for _, label, _ in contents(tmp_path / "set")] == ["pâte", "pain"]
+    reasons = [row["reason"] for row in summary(tmp_path / "set")["skipped"]]
+    assert reasons == ["its label is not UTF-8 text: in 0.tar"] * 2
+
+
 def test_no_usable_field_lists_the_fields_and_pickles_stay_shut(tmp_path):
     class Touches:
         def __reduce__(self):

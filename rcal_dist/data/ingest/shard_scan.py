@@ -136,10 +136,11 @@ def _is_image(file: BinaryIO, member: TarInfo) -> bool:
 def _label(file: BinaryIO, member: TarInfo, field: LabelField) -> str:
     if member.size > MAX_LABEL_BYTES:
         raise BadImage(f"label member larger than the limit of {MAX_LABEL_BYTES >> 20} MiB")
-    data = _read(file, member)
-    value = (
-        _json_fields(data).get(field.within) if field.within else data.decode("utf-8-sig", errors="replace")
-    )
+    try:
+        content = _read(file, member).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadImage("its label is not UTF-8 text") from None
+    value = _json_fields(content).get(field.within) if field.within else content
     if isinstance(value, list):
         raise BadImage("its label is a list")
     if isinstance(value, float) and value.is_integer():  # pandas turns integers into floats beside a gap.
@@ -149,7 +150,7 @@ def _label(file: BinaryIO, member: TarInfo, field: LabelField) -> str:
     return "" if is_number and text.startswith("-") and text[1:].isdecimal() else text
 
 
-def _json_fields(data: bytes) -> dict[str, Any]:
+def _json_fields(data: bytes | str) -> dict[str, Any]:
     def leaves(prefix: str, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             return {prefix[1:]: value}
