@@ -14,6 +14,7 @@ from rcal_dist.method.audit import Reviser
 from rcal_dist.models.adapters import adapted
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.models.encoder import Encoder
+from rcal_dist.stages import audit
 from rcal_dist.stages.backbone import encoder_inputs, initial_encoder, pretrained_encoder
 from rcal_dist.stages.calibrate import stored_features
 from rcal_dist.stages.closed_forms import add_closed_forms, start_from_prototypes
@@ -168,17 +169,16 @@ def _check(job: Job) -> None:
 
 def _cost(config: Config, sizes: Sizes) -> Cost:
     settings, moves = config.finetune, not config.finetune.head_only
+    taught = config.uses("teacher")
     trained = 4 * len(sizes.class_counts) * sizes.dim + (moves and not settings.adapter_rank) * sizes.backbone
-    state = (
-        bool(settings.adapter_rank) * sizes.backbone
-        + config.uses("teacher") * sizes.backbone
-        + (3 if config.finetune_optimizer == "sgd" else 4) * trained
-    )  # Weights, gradients and moments.
+    copies = 3 if config.finetune_optimizer == "sgd" else 4  # Weights, gradients and moments.
+    state = copies * trained + (bool(settings.adapter_rank) + taught) * sizes.backbone
+    activations = moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation)
+    images = sizes.images if taught and config.uses("pseudo_labels") else int(sizes.class_counts.sum())
     return Cost(
-        memory=state
-        + moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation),
+        memory=state + max(activations, taught * audit.STAGE.cost(config, sizes).memory),
         disk=2 * state + moves * 4 * sizes.images * sizes.dim,
-        steps=settings.epochs * (int(sizes.class_counts.sum()) // settings.batch_size),
+        steps=settings.epochs * (images // settings.batch_size),
         sent=trained,
     )
 

@@ -65,6 +65,8 @@ def test_a_run_on_two_ranks_and_taking_its_suggestions(tiny, datasets, tmp_path)
     run = tmp_path / "out"
     steps = {stage: max(logged(run, stage)) for stage in ("pretrain", "finetune")}
     assert steps == {"pretrain": 2 * (125 // 12), "finetune": 3 * (125 // 12)}
+    foreseen = map(str.split, succeeds("run", "--dry-run", *tiny, *paths).stdout.splitlines())
+    assert {words[0]: int(words[1]) for words in foreseen if words[0] in steps} == steps
     assert scores(run)["num_samples"] == 101 and "24 test images have no label" in scores(run)["caveats"][-1]
     assert sum(int(row["num_samples"]) for row in read_rows(run / "audit/classes.csv")) == 101
     rows = [row for row in read_rows(run / "audit/samples.csv") if not row["label"]]
