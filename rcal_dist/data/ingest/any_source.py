@@ -9,10 +9,10 @@ from pathlib import Path
 
 from rcal_dist.data.dataset import Dataset, is_dataset
 from rcal_dist.data.decode import is_image_name
-from rcal_dist.data.ingest import shard_list, tars
+from rcal_dist.data.ingest import hub_files, shard_list, tars
 from rcal_dist.data.ingest.index import index
 from rcal_dist.data.ingest.pack import pack
-from rcal_dist.data.ingest.sources import hugging_face, list_sources
+from rcal_dist.data.ingest.sources import list_sources
 from rcal_dist.data.remote import without_query
 
 ENTRIES_SEEN = 200
@@ -47,7 +47,7 @@ def _is_shards(source: str | Path) -> bool:
     if isinstance(source, str):
         name = without_query(source).lower()
         of_hub = name.startswith("hf://") and ".tar" not in name and ".tgz" not in name
-        return not (of_hub or name.endswith(hugging_face.SUFFIXES))
+        return not (of_hub or name.endswith(hub_files.SUFFIXES))
     if not source.exists():
         return is_pattern(source)
     if source.is_file():

@@ -1,10 +1,8 @@
 """Hugging Face datasets: Parquet or Arrow files that hold the images' bytes, on disk or at a URL."""
 
 import contextlib
-import glob
 import itertools
 import json
-import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,13 +16,13 @@ from rcal_dist.data.classes import tell_apart
 from rcal_dist.data.dataset import fingerprint, is_remote
 from rcal_dist.data.decode import BadImage, check_size, read_image_file
 from rcal_dist.data.ingest import splits
+from rcal_dist.data.ingest.hub_files import choose_files, file_name, list_files
 from rcal_dist.data.ingest.label_columns import Labels, find_labels, find_splits
 from rcal_dist.data.ingest.listing import Bundled, Listing, Sample
-from rcal_dist.data.tables import PARQUET, Table, from_arrow, plain_columns
+from rcal_dist.data.tables import Table, from_arrow, plain_columns
 from rcal_dist.errors import UserError, some_of
 
 ORDER = 1  # It has to search a folder, so the quicker sources are asked first.
-SUFFIXES = (*PARQUET, ".arrow")
 IMAGES_AT_ONCE, ROWS_AT_ONCE = 32, 65_536
 
 
@@ -52,7 +50,7 @@ class File(NamedTuple):
 
 def recognises(path: Path) -> bool:
     try:
-        first = next(iter(_files(str(path))), None)
+        first = next(iter(list_files(str(path))), None)
         return bool(first and _image_columns(_schema(first)))
     except UserError:  # Another source may make sense of it.
         return False
@@ -67,7 +65,7 @@ def list_images(
 ) -> Listing:
     source = re.sub(r"^hf://(?!datasets/)", "hf://datasets/", str(path)).rstrip("/")
     understood = {"layout": "Hugging Face files"}
-    urls, only_split = _choose_files(source, split, understood)
+    urls, only_split = choose_files(source, split, understood)
     schema = _schema(urls[0])
     columns = [name for name in _image_columns(schema) if name == (path_column or name)]
     if len(columns) != 1:
@@ -75,17 +73,17 @@ def list_images(
             f"Choose the column of {source} that holds the images with --path-column. "
             f"Those with bytes are: {some_of(_image_columns(schema)) or 'none'}."
         )
-    files = [File(url, columns[0], fingerprint([_name(url), columns, remote.version(url)])) for url in urls]
+    files = [
+        File(url, columns[0], fingerprint([file_name(url), columns, remote.version(url)])) for url in urls
+    ]
     parts, keys, images = [], [], []
     for file in files:
         part, names = _read_labels(file, schema)
         parts.append(part)
-        keys += [name or f"{Path(_name(file.url)).stem}/{row}" for row, name in enumerate(names)]
+        keys += [name or f"{Path(file_name(file.url)).stem}/{row}" for row, name in enumerate(names)]
         images += [Bundled(file, row) for row in range(len(names))]
-    table, classes = (
-        from_arrow(source, pa.concat_tables(parts, promote_options="permissive")),
-        _classes(schema),
-    )
+    table = from_arrow(source, pa.concat_tables(parts, promote_options="permissive"))
+    classes = _classes(schema)
 
     taken = {table.place(heading) for heading in (label_column, truth_column) if heading}
     split_columns, split_of = find_splits(table, taken)
@@ -113,56 +111,12 @@ def list_images(
     return Listing(samples, classes.get(labels.heading or ""), skipped, understood)
 
 
-def _files(source: str) -> list[str]:
-    if _name(source).lower().endswith(SUFFIXES) and not (glob.has_magic(_name(source)) and is_remote(source)):
-        return [source]
-    if is_remote(source):
-        pattern = source if glob.has_magic(source) else f"{source}/**"
-        found = remote.request(
-            source, lambda system: list(map(system.unstrip_protocol, system.glob(pattern)))
-        )
-    else:  # No deeper than the Hub's layouts go, since this may be a folder of a million images.
-        levels = (f"{'[!.]*/' * depth}*{suffix}" for depth in range(3) for suffix in SUFFIXES)
-        found = [str(file) for pattern in levels for file in Path(source).glob(pattern)]
-    return sorted(
-        url for url in found if url.endswith(SUFFIXES) and not _name(url).startswith(("cache-", "."))
-    )
-
-
-def _choose_files(source: str, split: str | None, understood: dict[str, str]) -> tuple[list[str], str | None]:
-    """The Hub writes CONFIG/SPLIT-00000-of-00001.parquet, or CONFIG/SPLIT/0000.parquet.
-
-    If all files are of one split, that is returned unchecked, because a column may yet divide them.
-    """
-    if not (urls := _files(source)):
-        raise UserError(
-            f"No Parquet files were found at {source}. Download other kinds of files, and give their folder."
-        )
-    above, places = posixpath.commonpath([posixpath.dirname(url) for url in urls]), []
-    for url in urls:
-        *folders, name = posixpath.relpath(posixpath.normpath(remote.without_query(url)), above or ".").split(
-            "/"
-        )
-        numbered = re.match(r"(?!data-)(.+?)-\d+-of-\d+", name)
-        own = numbered[1] if numbered else splits.kind_of(name)
-        places.append(("/".join(folders), own) if own else ("/".join(folders[:-1]), "".join(folders[-1:])))
-    configs, names = sorted({config for config, _ in places}), [name for _, name in places]
-    if not (any(map(splits.kind_of, names)) or split in names):
-        return urls, None
-    if len(configs) > 1:
-        raise UserError(f"{source} has several configurations: {some_of(configs)}. Give the folder of one.")
-    if len(set(names)) == 1:
-        return urls, names[0]
-    chosen, understood["split"] = splits.choose(source, names, split, "file")
-    return list(itertools.compress(urls, chosen)), None
-
-
 @contextlib.contextmanager
 def _batches(url: str, columns: list[str], size: int) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     """Only what the columns need is fetched, a megabyte at a time."""
     try:
         with remote.filesystem(url).open(url, cache_type="none") as file:
-            if _name(url).endswith(".arrow"):
+            if file_name(url).endswith(".arrow"):
                 stream = pa.ipc.open_stream(file)
                 yield stream.schema, iter(stream)
             else:
@@ -226,7 +180,3 @@ def _truths(table: Table, heading: str | None, classes: dict[str, list[str]]) ->
         return []
     place = table.place(heading)
     return _named(list(table.cells(place)), classes.get(table.header[place]))
-
-
-def _name(url: str) -> str:
-    return posixpath.basename(remote.without_query(url))
