@@ -113,7 +113,5 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (
-        Exception
-    ) as error:  # The libraries, the hub client and its HTTP library each have their own types.
+    except Exception as error:  # The libraries and their HTTP clients each have their own types.
         raise UserError(f"Cannot load the model {name}: {error} Offline, use model.weights.") from None

@@ -28,7 +28,7 @@ def open_audit(folder: Path, images: Path | None) -> Subject:
     if (ids < 0).all():
         raise UserError(f"No key of {folder / layout.SAMPLES_TABLE} names an image of {images}. {REMEDY}")
     numbers = match_names(table["suggested_label"], dataset.classes)
-    score = table["issue_score"].astype(float).to_numpy()
+    score = table["issue_score"].to_numpy()
     junk = (
         table["outlier_probability"].astype(float)
         if "outlier_probability" in table
@@ -46,14 +46,13 @@ def open_audit(folder: Path, images: Path | None) -> Subject:
         "duplicate_of": _places(pd.Index(table["key"]), table["duplicate_of"]),
     }
     embeddings = Path(inputs.get("embeddings", ""))
+    in_order = table["id"].tolist() == list(map(str, range(len(table))))
     return Subject(
         folder,
         dataset,
         Data(train=dataset.folder),
         *by_id(found, ids, len(dataset)),
-        embeddings
-        if embeddings.is_file() and table["id"].tolist() == list(map(str, range(len(table))))
-        else None,
+        embeddings if embeddings.is_file() and in_order else None,
         None,
         folder / layout.DECISIONS_FILE,
         ["rcal", "run", "quickstart", f"data.train={dataset.folder}"],
@@ -61,11 +60,10 @@ def open_audit(folder: Path, images: Path | None) -> Subject:
 
 
 def _read(path: Path) -> pd.DataFrame:
-    texts = ["key", "label", "suggested_label", "duplicate_of"]
+    texts = ["id", "key", "label", "suggested_label", "issue", "duplicate_of"]
     try:
-        table = pd.read_csv(path, dtype=str, keep_default_na=False)
+        table = pd.read_csv(path, dtype=str, keep_default_na=False).astype({"issue_score": float})
         table[texts] = table[texts].map(as_typed)
-        table[["id", "issue", "issue_score"]]["issue_score"].astype(float)
     except (ValueError, KeyError) as error:
         raise UserError(f"{path} is not as `rcal audit` wrote it: {error}") from None
     return table

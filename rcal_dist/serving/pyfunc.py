@@ -47,9 +47,8 @@ class _Served:
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Only bytes: a served model must not open the paths that a caller names."""
         rows = self.model.predict(list(map(_encoded_image, model_input["image"])), TOP_K)
-        return (
-            rows.astype(object).where(rows.notna(), None) if rows.isna().any(axis=None) else rows
-        )  # JSON has no NaN.
+        # JSON has no NaN.
+        return rows.astype(object).where(rows.notna(), None) if rows.isna().any(axis=None) else rows
 
 
 def _encoded_image(cell: object) -> bytes:

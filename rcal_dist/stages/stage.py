@@ -43,9 +43,7 @@ class Stage:
     wanted: Callable[[Config], object] = lambda config: False  # Even if no other stage reads it.
     trains: bool = False  # Its result is never deleted, nor redone for a new version.
     kept: bool = False  # Outdated, it moves to `previous/` although it is no training.
-    cosmetic: tuple[
-        str, ...
-    ] = ()  # Inputs and stages that show only in its tables, and outdate no later stage.
+    cosmetic: tuple[str, ...] = ()  # Inputs and stages that show only in its tables, and outdate no other.
     artifacts: tuple[str, ...] = ()  # For MLflow.
 
 

@@ -48,9 +48,8 @@ class DeepSpeedEngine(Engine):
 
     def close(self) -> None:
         self.wrapped.destroy()
-        if (
-            torch.distributed.get_world_size() == 1
-        ):  # That group ends with the job, and DeepSpeed would remember it.
+        # The group of a single rank ends with the job, and DeepSpeed would remember it.
+        if torch.distributed.get_world_size() == 1:
             self.deepspeed.comm.comm.cdb = self.deepspeed.utils.groups._WORLD_GROUP = None
 
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:

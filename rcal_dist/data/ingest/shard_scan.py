@@ -96,10 +96,8 @@ def _pair(shard: str, images: list[TarInfo], labels: list[TarInfo]) -> list[tupl
             unclaimed[_key(label.name)].append(label)
     pairs = []
     for image in images:
-        own, others = (
-            by_stem.get(_stem(image.name)) or by_stem.get(_key(image.name)),
-            unclaimed[_key(image.name)],
-        )
+        own = by_stem.get(_stem(image.name)) or by_stem.get(_key(image.name))
+        others = unclaimed[_key(image.name)]
         if not own and len(others) > 1:
             endings = some_of(_field(label.name) for label in others)
             raise UserError(f"In {shard}, {image.name} has several labels. Choose with --label: {endings}.")

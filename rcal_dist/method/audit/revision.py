@@ -90,4 +90,4 @@ def _beliefs(found: Audit) -> Beliefs:
     member = (1 - found.outlier_probability).clamp_min(1e-6)
     wrong = ((found.score - found.outlier_probability) / member).clamp(0, 1)
     of_alternative = (found.alternative_probability / member).minimum(wrong)
-    return Beliefs(wrong, found.alternative_label.clone(), of_alternative, torch.ones_like(wrong))
+    return Beliefs(wrong, found.alternative_label, of_alternative, torch.ones_like(wrong))

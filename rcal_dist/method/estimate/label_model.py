@@ -76,9 +76,8 @@ class LabelModel:
         ).relu_()
         landed = self.rows.labels.bincount(self.mine_wrong.sum(1), len(self.given))
         self.landing = self.given / self.given.sum()
-        for _ in range(
-            10
-        ):  # A class's own errors cannot land on it, so a large one receives less than its share.
+        # A class's own errors cannot land on it, so a large one receives less than its share.
+        for _ in range(10):
             exposed = self.left / (1 - self.landing).clamp_min(1e-6)
             rate = (landed + 1) / (exposed.sum() - exposed + self.given.sum() / self.given)
             self.landing = F.normalize(rate, 1, dim=0)

@@ -72,10 +72,8 @@ def recognises(path: Path) -> Path | None:
 
 def list_images(path: Path, split: str | None = None, class_depth: int | None = None) -> Listing:
     path = recognises(path) or path
-    archive, tree = (
-        Archive(str(path), fingerprint([path.name, ImageFile(str(path)).version()])),
-        Tree(str(path)),
-    )
+    archive = Archive(str(path), fingerprint([path.name, ImageFile(str(path)).version()]))
+    tree = Tree(str(path))
     for place, member in enumerate(archive.members()):
         key = posixpath.normpath("/" + member.name.replace("\\", "/")).lstrip("/")
         if key in tree.images:

@@ -1,5 +1,6 @@
 """A folder of images, labelled by their folders or by a table that lies among them."""
 
+import itertools
 import os
 import posixpath
 from pathlib import Path
@@ -84,10 +85,7 @@ def _from_tables(
     keys, understood = list(tables), {}
     if kinds := {key: kind for key in tables if (kind := splits.kind_of_path(key))}:
         chosen, words = splits.choose(str(path), list(kinds.values()), split, "table")
-        keys, understood = (
-            [key for key, wanted in zip(kinds, chosen, strict=True) if wanted],
-            {"split": words},
-        )
+        keys, understood = list(itertools.compress(kinds, chosen)), {"split": words}
     if len(keys) > len({kinds.get(key) for key in keys}):
         raise UserError(
             f"{path} has several tables: {some_of(keys)}. Give one of them in place of the folder."
