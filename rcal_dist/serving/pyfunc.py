@@ -26,6 +26,7 @@ def save(model_file: Path, model: Model, folder: Path) -> None:
         ColSpec("double" if "probability" in name else "string", name) for name in model.columns(TOP_K)
     ]
     warnings.filterwarnings("ignore", ".*input example was not provided")  # The signature is given.
+    mlflow.tracing.disable()  # Or MLflow 3.9 opens a store for traces, by default in the working folder.
     mlflow.pyfunc.save_model(
         str(folder),
         loader_module=__name__,

@@ -87,6 +87,13 @@ assert sys.modules["rcal_dist"].__file__.startswith(sys.argv[1])
     assert not [path for path in exported.rglob("*") if path.suffix in (".pkl", ".pt", ".pth")]
 
 
+def test_an_export_writes_nothing_beside_its_folder(finished_run, tmp_path):
+    # A process of its own, because MLflow opens its default store only once in each.
+    command = [sys.executable, "-m", "rcal_dist", "export", finished_run, "--out=export", "--format=mlflow"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["export"]
+
+
 @pytest.mark.parametrize("name", ["resnet10t", "test_vit"])
 def test_timm_loads_the_backbone_and_its_preprocessing(tmp_path, name):
     model = Classifier(Encoder(name, 48), ["a", "b"], 0.75).eval()
