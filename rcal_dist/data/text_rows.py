@@ -27,10 +27,14 @@ def check_file(path: Path, limit: float = MAX_BYTES) -> None:
 
 def read_text(path: Path) -> str:
     check_file(path)
+    return as_text(path.read_bytes(), path)
+
+
+def as_text(content: bytes, source: Path | str) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+        raise UserError(f"{source} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
 
 
 def read_rows(path: Path, expected: Collection[str]) -> tuple[str, Iterator[Row]]:

@@ -126,6 +126,13 @@ def test_clip_benchmark_layout(tmp_path):
     assert summary(tmp_path / "set")["classes"] == {"crane (0)": 2, "tench": 1, "crane (2)": 1}
 
 
+def test_class_names_that_are_not_utf_8_are_refused(tmp_path):
+    write_tar(tmp_path / "in/test/0.tar", labelled_members(range(4), lambda n: n % 2))
+    (tmp_path / "in/classnames.txt").write_text("crêpe\ncafé\n", encoding="cp1252")
+    said = refused("index", tmp_path / "in", tmp_path / "set", "--split=test")
+    assert "classnames.txt is not UTF-8" in said
+
+
 @pytest.mark.parametrize("damage", ["cut at a member", "cut in a member", "bad header", "blank header"])
 def test_a_damaged_shard_is_named(tmp_path, damage):
     write_tar(tmp_path / "shards/good.tar", labelled_members(range(3)))

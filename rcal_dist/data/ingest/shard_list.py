@@ -1,5 +1,6 @@
 """From a folder, a glob or braces to other people's shards, and what their writers left beside them."""
 
+import codecs
 import glob
 import itertools
 import json
@@ -15,6 +16,7 @@ from rcal_dist.data.classes import parse_classes
 from rcal_dist.data.dataset import is_remote
 from rcal_dist.data.ingest import splits
 from rcal_dist.data.remote import without_query
+from rcal_dist.data.text_rows import as_text
 from rcal_dist.errors import UserError, some_of
 
 MAX_SHARDS = 1_000_000
@@ -113,10 +115,10 @@ def _sidecar(url: str) -> str | None:
     if url.count("/") < 3 and is_remote(url):  # Above the host or bucket.
         return None
     try:
-        text = remote.request(url, lambda system: system.cat_file(url)).decode("utf-8-sig", errors="replace")
+        content = remote.request(url, lambda system: system.cat_file(url))
     except remote.NotThere:
         return None
-    if is_remote(url) and text.lstrip().startswith("<"):
+    if is_remote(url) and content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
         warn(f"The server answers {url} with a web page, so that file is taken to be missing.")
         return None
-    return text
+    return as_text(content, url)
