@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from datetime import timedelta
 
 from rich.console import Console
@@ -13,6 +14,7 @@ from rich.text import Text
 from rcal_dist.redaction import redact
 
 SECONDS_BETWEEN_LINES = 15
+RECENT_SECONDS = 60  # The time left goes by these, so that a slow start, such as compiling, is forgotten.
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -36,9 +38,10 @@ class Progress:
 
     def __init__(self, title: str, total: int, unit: str, done: int = 0, per_count: int = 1) -> None:
         self.title, self.total, self.unit, self.per_count = title, total, unit, per_count
-        self.done = self._done_before = done
+        self.done = done
         self.note = ""
-        self._started = self._printed = time.monotonic()
+        self._start = time.monotonic(), done
+        self._shown = deque([self._start])
         self._live = (
             Live(console=_console, auto_refresh=False, transient=True)
             if _console.is_terminal and is_main_rank()
@@ -54,27 +57,30 @@ class Progress:
         if self._live:
             self._live.stop()
         if error is None:
-            say(f"{self.title}: {self._status()}")
+            say(f"{self.title}: {self._status(*self._start)}")
 
     def advance(self, count: int = 1) -> None:
         self.done += count
         now = time.monotonic()
-        if now - self._printed < (0.1 if self._live else SECONDS_BETWEEN_LINES):
+        if now - self._shown[-1][0] < (0.1 if self._live else SECONDS_BETWEEN_LINES):
             return
-        self._printed = now
+        self._shown.append((now, self.done))
+        while now - self._shown[1][0] >= RECENT_SECONDS:
+            self._shown.popleft()
+        status = self._status(*self._shown[0])
         if self._live:
             row = Table.grid(padding=(0, 1))
-            row.add_row(self.title, ProgressBar(self.total, self.done, width=20), Text(self._status()))
+            row.add_row(self.title, ProgressBar(self.total, self.done, width=20), Text(status))
             self._live.update(row, refresh=True)
         else:
-            say(f"{self.title}: {self._status()}")
+            say(f"{self.title}: {status}")
 
-    def _status(self) -> str:
-        elapsed = time.monotonic() - self._started
-        rate = (self.done - self._done_before) / max(elapsed, 1e-9)
+    def _status(self, since: float, done_then: int) -> str:
+        now = time.monotonic()
+        rate = (self.done - done_then) / max(now - since, 1e-9)
         if self.done < self.total and rate:
             clock = f"{timedelta(seconds=round((self.total - self.done) / rate))} left"
         else:
-            clock = f"took {timedelta(seconds=round(elapsed))}"
+            clock = f"took {timedelta(seconds=round(now - self._start[0]))}"
         speed = f"{rate * self.per_count:,.{0 if rate * self.per_count >= 10 else 2}f} {self.unit}/s"
         return ", ".join(filter(None, [f"{self.done:,}/{self.total:,}", speed, clock, self.note]))
