@@ -87,7 +87,7 @@ def evaluate(
     for rows in np.array_split(ids, len(ids) // BLOCK_ROWS + 1):
         totals += metrics.tally(block := logits(rows), labels[rows]).numpy()
         predicted.append(block.argmax(1).numpy())
-    some = np.sort(np.random.default_rng(0).permutation(ids)[: most_images(job)])
+    some = np.sort(np.random.default_rng(0).permutation(ids)[: most_images(len(job.train.classes))])
     noise, noise_caveats = estimate.test_noise(job, logits(some), labels[some])
     predictions = Predictions(
         classes, test.column("hash")[ids], np.concatenate(predicted), labels[ids, None].numpy(), totals[0]

@@ -20,7 +20,7 @@ from rcal_dist.stages.calibrate import stored_features
 from rcal_dist.stages.closed_forms import add_closed_forms, start_from_prototypes
 from rcal_dist.stages.embed import embed, stored_embeddings
 from rcal_dist.stages.final_audit import audited, revise_audit
-from rcal_dist.stages.held_out import NO_IDS, Ids, hold_out
+from rcal_dist.stages.held_out import NO_IDS, Ids, held_out_share, hold_out
 from rcal_dist.stages.inference import sample_features, sample_ids
 from rcal_dist.stages.job import Job
 from rcal_dist.stages.rates import param_groups
@@ -174,7 +174,9 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
     copies = 3 if config.finetune_optimizer == "sgd" else 4  # Weights, gradients and moments.
     state = copies * trained + (bool(settings.adapter_rank) + taught) * sizes.backbone
     activations = moves * sizes.activations * settings.batch_size // (sizes.ranks * settings.accumulation)
-    images = sizes.images if taught and config.uses("pseudo_labels") else int(sizes.class_counts.sum())
+    labelled = int(sizes.class_counts.sum())
+    images = sizes.images if taught and config.uses("pseudo_labels") else labelled
+    images -= round(labelled * held_out_share(config, sizes.class_counts))
     return Cost(
         memory=state + max(activations, taught * audit.STAGE.cost(config, sizes).memory),
         disk=2 * state + moves * 4 * sizes.images * sizes.dim,

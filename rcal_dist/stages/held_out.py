@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rcal_dist import atomic
+from rcal_dist.config import Config
 from rcal_dist.layout import CHECKPOINT_FILE, HELD_OUT_FILE
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.job import Job
@@ -22,14 +23,20 @@ LEAST_HELD_OUT, MOST_IMAGES, MOST_LOGITS = 20, 50_000, 10_000_000
 
 def hold_out(job: Job, folder: Path) -> Ids:
     """Chosen when training begins, and kept in its folder. A frozen backbone gets `folds` instead."""
-    config, labelled = job.config, job.train.labelled
-    wanted = config.estimate.enabled and not (config.data.test or config.finetune.head_only)
-    if wanted and not (folder / CHECKPOINT_FILE).exists():
-        share = min(config.estimate.held_out, most_images(job) / len(labelled))
+    labelled = job.train.labelled
+    share = held_out_share(job.config, job.train.class_counts)
+    if share and not (folder / CHECKPOINT_FILE).exists():
         ids = labelled[_lots(job)[labelled] / 2.0**64 < share]
-        if LEAST_HELD_OUT <= len(ids) <= len(labelled) - config.finetune.batch_size:
+        if LEAST_HELD_OUT <= len(ids) <= len(labelled) - job.config.finetune.batch_size:
             atomic.write_array(folder / HELD_OUT_FILE, ids)
     return stored_held_out(folder)
+
+
+def held_out_share(config: Config, class_counts: NDArray[np.int64]) -> float:
+    """Of the labelled images."""
+    if config.data.test or config.finetune.head_only or not config.estimate.enabled:
+        return 0
+    return min(config.estimate.held_out, most_images(len(class_counts)) / int(class_counts.sum()))
 
 
 def stored_held_out(folder: Path) -> Ids:
@@ -41,8 +48,9 @@ def folds(job: Job) -> list[Ids]:
     ids = job.train.labelled
     _, first, copy_of = np.unique(_lots(job)[ids], return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(job.train.labels[ids[first]], kind="stable"))[copy_of]
-    count = max(FOLDS, -(-len(ids) // most_images(job)))
-    needed = min(count * most_images(job) // len(ids), FOLDS)
+    most = most_images(len(job.train.classes))
+    count = max(FOLDS, -(-len(ids) // most))
+    needed = min(count * most // len(ids), FOLDS)
     return [fold for number in range(needed) if len(fold := ids[turn % count == number])]
 
 
@@ -55,5 +63,5 @@ def _lots(job: Job) -> NDArray[np.uint64]:
     return np.where(original >= 0, hashes[original], hashes)
 
 
-def most_images(job: Job) -> int:
-    return min(MOST_IMAGES, MOST_LOGITS // len(job.train.classes))
+def most_images(num_classes: int) -> int:
+    return min(MOST_IMAGES, MOST_LOGITS // num_classes)

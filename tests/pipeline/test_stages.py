@@ -169,3 +169,11 @@ def test_a_dry_run_writes_nothing_and_predicts_the_run(finished_run, tiny, tmp_p
         assert int(rows[stage][0]) == max(logged(finished_run, stage))
     assert float(rows["embed"][3]) == round((finished_run / "embed/embeddings.npy").stat().st_size / 1e6, 1)
     assert "does not divide among 5 ranks" in refused("run", "--dry-run", "--ranks=5", *tiny)
+
+
+def test_a_dry_run_leaves_out_the_held_out_images(tiny):
+    def steps(*settings):
+        printed = succeeds("run", "--dry-run", *tiny, "finetune.batch_size=2", *settings).stdout
+        return next(int(line.split()[1]) for line in printed.splitlines() if line.startswith("finetune"))
+
+    assert steps("data.test=", "estimate.held_out=0.5") == pytest.approx(steps() / 2, rel=0.03)
