@@ -9,7 +9,6 @@ os.environ["RCAL_CACHE_DIR"] = tempfile.mkdtemp(prefix="rcal-cache-")
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from tests.support.commands import rcal
 from tests.support.images import write_class_folders, write_hostile_table
@@ -124,5 +123,7 @@ def hostile_run(tmp_path_factory):
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
+    from playwright.sync_api import sync_playwright  # Not at the top: a GPU host need not have it.
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
