@@ -47,7 +47,7 @@ class SemiSupervised(Finetune):
     @torch.no_grad()
     def targets(self, batch: Batch) -> Tensor:
         ids = batch["ids"]
-        targets = self.reviser(self.teacher(batch["weak"]), ids) * self.reviser.member[ids, None]
+        targets = self.reviser(self.teacher(batch["weak"]), ids)
         if not self.pseudo_labels:
             targets *= self.reviser.labels[ids, None] == torch.arange(len(self.shares), device=ids.device)
         own = len(batch.get("lambda", ids))  # Mixup may have borrowed a partner from another rank.

@@ -43,17 +43,18 @@ def test_targets_are_bayes_rule_averaged_with_the_audit(case):
     )
     for i, target in enumerate(reviser(logits, torch.arange(60))):
         p, label = (logits[i].double() + reviser.log_sizes).softmax(0), labels[i]
+        junk, doubt = found.outlier_probability[i], found.score[i]
         if label < 0:
-            expected = p
+            expected = p * (1 - junk)
         elif verified[i]:
             expected = F.one_hot(label, 5)
         else:
             others = p * matrix[label] * (torch.arange(5) != label)
             teachers = max(others.sum() / (p[label] * matrix[label, label]), math.exp(-2))
-            junk = found.outlier_probability[i]
-            first = ((found.score[i] - junk) / (1 - junk)).clamp(1e-4, 1 - 1e-4)
+            first = doubt.clamp(1e-4, 1 - 1e-4)
             odds = math.sqrt(teachers * first / (1 - first))
-            expected = (odds * others / others.sum() + F.one_hot(label, 5)) / (1 + odds)
+            flipped = odds * (1 - junk / doubt) * ~found.outlier[i]
+            expected = (flipped * others / others.sum() + F.one_hot(label, 5)) / (1 + odds)
         torch.testing.assert_close(target, expected.float(), atol=1e-4, rtol=0)
         assert target[4] == 0, "a class without images"
 

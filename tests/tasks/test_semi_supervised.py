@@ -25,8 +25,7 @@ def test_the_student_learns_the_teachers_targets_and_the_prior_follows_them(job)
     engine.set_lr(1)
     for step in range(3):
         before, batch = copy.deepcopy(task), batch_of(training, step)
-        targets = before.reviser(before.teacher(batch["weak"]), batch["ids"])
-        seen.append(targets * before.reviser.member[batch["ids"], None])
+        seen.append(before.reviser(before.teacher(batch["weak"]), batch["ids"]))
         expected = F.cross_entropy(before.head(before.encoder(batch["images"])) + before.log_prior, seen[-1])
         torch.testing.assert_close(engine.step(batch)["loss"], expected)
         torch.testing.assert_close(
@@ -39,7 +38,7 @@ def test_the_student_learns_the_teachers_targets_and_the_prior_follows_them(job)
 
 
 @pytest.mark.parametrize("pseudo_labels", [True, False])
-def test_junk_has_no_target_and_a_verified_label_is_its_own(job, pseudo_labels):
+def test_junk_is_not_pseudo_labelled_and_a_verified_label_is_its_own(job, pseudo_labels):
     training, (found, labels, verified) = of_stage(job, "finetune"), audited(job)
     task, batch = training.loader.task, batch_of(training, 0)
     junk, checked, unlabelled = batch["ids"][:3]
@@ -47,6 +46,7 @@ def test_junk_has_no_target_and_a_verified_label_is_its_own(job, pseudo_labels):
     found = replace(found, outlier=torch.arange(len(labels)) == junk, score=torch.full_like(found.score, 0.9))
     task.reviser, task.pseudo_labels = Reviser(found, labels, verified), pseudo_labels
     targets = task.targets(batch)
-    assert not targets[0].any()
+    assert targets[0].nonzero().tolist() == [[labels[junk]]]
+    assert targets[0].sum() < 0.5, "a teacher cannot outvote an audit that is this sure"
     assert targets[1].tolist() == F.one_hot(labels[checked], 4).tolist()
     assert targets[2].sum() == pytest.approx(pseudo_labels * (1 - found.outlier_probability[unlabelled]))

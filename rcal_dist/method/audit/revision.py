@@ -37,14 +37,17 @@ class Reviser(nn.Module):
             *(column[labelled] for column in (labels, member, verified)),
         )
         self.labels, self.settled = nn.Buffer(labels), nn.Buffer(settled)
-        self.log_odds = nn.Buffer(beliefs.wrong.logit(LEAST_DOUBT))
-        self.member = nn.Buffer(member.masked_fill(settled & labelled, 1))
+        self.log_odds = nn.Buffer(found.score.logit(LEAST_DOUBT))
+        # The share of a row's doubt that belongs to the classes. The rest says that it is junk.
+        self.member = nn.Buffer(
+            torch.where(labelled, member * beliefs.wrong / found.score.clamp_min(1e-30), member)
+        )
         self.log_sizes = nn.Buffer(noise.log_counts.clamp_min(NEVER))
         for name, tensor in noise.transitions._asdict().items():
             self.register_buffer(name, tensor)
 
     def forward(self, logits: Tensor, ids: Tensor) -> Tensor:
-        """Logits [B, K], as if classes were equally common → each class's probability, unless it is junk."""
+        """Logits [B, K], as if classes were equally common → each class's probability. The rest is junk's."""
         given = self.labels[ids, None]
         labels, unlabelled = given.clamp_min(0), logits + self.log_sizes
         transitions = Transitions(*(getattr(self, name) for name in Transitions._fields))
@@ -52,8 +55,9 @@ class Reviser(nn.Module):
         others = joint.scatter(1, labels, 3 * NEVER)
         own = (others.logsumexp(1, keepdim=True) - joint.gather(1, labels)).clamp_min(LEAST_LOG_ODDS)
         wrong = ((own + self.log_odds[ids, None]) / 2).sigmoid() * ~self.settled[ids, None]
-        revised = (wrong * others.softmax(1)).scatter_add(1, labels, 1 - wrong)
-        return torch.where(given < 0, unlabelled.softmax(1), revised)
+        member = self.member[ids, None]
+        revised = (wrong * member * others.softmax(1)).scatter_add(1, labels, 1 - wrong)
+        return torch.where(given < 0, member * unlabelled.softmax(1), revised)
 
 
 def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Audit:
