@@ -27,11 +27,13 @@ def audited(job: Job) -> tuple[Audit, Tensor, Tensor]:
     )
 
 
-def revise_audit(job: Job, embeddings: Embeddings, folder: Path) -> None:
+def revise_audit(job: Job, embeddings: Embeddings, folder: Path) -> Audit:
     found, labels, verified = audited(job)
-    if found.informative:  # Otherwise the trained features could only repeat the labels.
-        revised = revise(found, examine(job, embeddings), labels, verified)
-        job.world.on_main(lambda: save_findings(folder / FINDINGS_FILE, vars(revised)))
+    if not found.informative:  # The trained features could only repeat the labels.
+        return found
+    revised = revise(found, examine(job, embeddings), labels, verified)
+    job.world.on_main(lambda: save_findings(folder / FINDINGS_FILE, vars(revised)))
+    return revised
 
 
 def show_audit(job: Job) -> None:

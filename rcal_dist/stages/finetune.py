@@ -56,18 +56,16 @@ def fit(
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, encoder))
     taught = config.uses("teacher") and job.world.on_main(lambda: _begun_with_teacher(folder))
-    trusted = targets(job, held_out)
     if _starts_from_prototypes(config):
-        start_from_prototypes(job, model, trusted)
+        start_from_prototypes(job, model, held_out)
     with adapted(encoder, config.finetune.adapter_rank):
         train(training(job, model, held_out, title, taught), folder, config, job.metrics)
     # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
     final = (
         stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
     )
-    if taught:
-        revise_audit(job, final, folder)
-    add_closed_forms(job, model, final, trusted)
+    found = audit.stored_audit(job) if config.uses("audit") else None
+    add_closed_forms(job, model, final, revise_audit(job, final, folder) if taught else found, held_out)
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
     return model
@@ -187,7 +185,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=5,
+    version=6,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,

@@ -3,6 +3,7 @@
 import torch
 
 from rcal_dist.data.dataset import UNKNOWN
+from rcal_dist.method.audit import Audit
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.held_out import NO_IDS, Ids
 from rcal_dist.stages.job import Job
@@ -24,3 +25,13 @@ def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
             pseudo = (1 - trust) * sure
     weights = torch.stack([trust, pseudo], 1).index_fill_(0, torch.from_numpy(held_out), 0)
     return Targets(torch.stack([labels, alternative], 1), weights)
+
+
+def lenient_targets(job: Job, found: Audit, held_out: Ids) -> Targets:
+    """For the class means of trained features, where the images that were trusted have drawn together.
+
+    New images have not. The square root keeps hard but right ones, as it does within the audit.
+    """
+    labels = torch.from_numpy(job.train.labels).long()
+    trust = (1 - found.score * found.informative).sqrt() * (labels != UNKNOWN)
+    return Targets(labels.clamp_min(0)[:, None], trust.index_fill_(0, torch.from_numpy(held_out), 0)[:, None])
