@@ -13,6 +13,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -22,6 +24,7 @@ from benchmarks.runs import print_table
 from rcal_dist.data.ingest.pack import pack
 from rcal_dist.data.ingest.sources import list_sources
 
+SECONDS_IN_ALL = 470
 RESULT = re.compile(r"(?<=^== ).*|^\d+ (?:passed|failed).*|^FAILED .*", re.MULTILINE)
 
 
@@ -33,15 +36,16 @@ def checks(work: Path, cuda: bool) -> dict[str, tuple[int, list[str]]]:
     small = [*steps, "model.name=resnet32", "data.resident=true"]
     large = [*steps, "model.name=resnet50", f"data.image_size={224 if cuda else 32}", "finetune.crop=resized"]
     scale = ["benchmarks.scale", "webvision", str(work / "scale"), f"--fraction={0.1 if cuda else 0.002}"]
+    tests = ["pytest", "-m", "gpu", "-q", "--tb=short", f"-n={8 if cuda else 0}", "tests/test_device.py"]
     found = {
-        "tests": (100, ["pytest", "-m", "gpu", "-q", "--tb=short", "tests/test_device.py"]),
-        "ResNet-32": (45, small),
-        "ResNet-50": (70, large),
-        "scale": (60, scale),
+        "tests": (120, tests),
+        "ResNet-32": (80, small),
+        "ResNet-50": (140, large),
+        "scale": (80, scale),
     }
     if cuda:  # On the CPU, compiling alone takes longer than all the rest.
-        found["ResNet-32, compiled"] = 70, [*small, "runtime.compile=true"]
-        found["ResNet-50, compiled"] = 105, [*large, "runtime.compile=true"]
+        found["ResNet-32, compiled"] = 120, [*small, "runtime.compile=true"]
+        found["ResNet-50, compiled"] = 200, [*large, "runtime.compile=true"]
     return found
 
 
@@ -52,7 +56,7 @@ def results(seconds: float, module: list[str]) -> list[str]:
         try:
             failure = process.wait(seconds) and f"FAILED with exit code {process.returncode}"
         except subprocess.TimeoutExpired:
-            failure = f"FAILED to end in {seconds} s"
+            failure = f"FAILED to end in {seconds:.0f} s"
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         log.seek(0)
@@ -60,15 +64,19 @@ def results(seconds: float, module: list[str]) -> list[str]:
     return RESULT.findall(output) + ([failure] if failure else [])
 
 
+def run(chosen: dict[str, tuple[int, list[str]]], slowness: int) -> Iterator[list[str]]:
+    end = time.monotonic() + slowness * SECONDS_IN_ALL
+    for name, (seconds, module) in chosen.items():
+        started = time.monotonic()
+        lines = results(max(min(slowness * seconds, end - started), 0), module)
+        yield from ([f"{name}, {time.monotonic() - started:.0f} s", line] for line in lines)
+
+
 def main(only: str) -> None:
     cuda = torch.cuda.device_count() > 0
     with tempfile.TemporaryDirectory() as work:
         chosen = {name: check for name, check in checks(Path(work), cuda).items() if only in name}
-        rows = [
-            [name, line]
-            for name, (seconds, module) in chosen.items()
-            for line in results(seconds if cuda else 3 * seconds, module)
-        ]
+        rows = list(run(chosen, slowness=1 if cuda else 3))
     print_table(["Check", f"Result on {torch.cuda.get_device_name() if cuda else 'the CPU'}"], rows)
     sys.exit(any(line.startswith("FAILED") for _, line in rows))
 

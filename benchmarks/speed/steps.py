@@ -36,8 +36,10 @@ DEFAULTS = [
 
 
 def compare(title: str, peers: Mapping[str, usual.Step], job: Job, make: Callable[[], Training]) -> None:
+    if job.config.runtime.compile:  # The peers are not compiled, and one is enough to give the scale.
+        peers = {name: step for name, step in peers.items() if name == "bare model"}
     workers, waited, spent = usual_workers(job.world), {}, {}
-    steps = max(4 * workers, 3)  # Twice what the workers hold ready.
+    steps = max(workers, 3)  # Half of what the workers hold ready.
 
     def turn(step: usual.Step) -> None:
         for _ in range(steps):
@@ -68,7 +70,7 @@ def compare(title: str, peers: Mapping[str, usual.Step], job: Job, make: Callabl
             own["rcal, CUDA graph"] = ours("rcal, CUDA graph", True)
         contenders = {name: partial(turn, step) for name, step in {**peers, **own}.items()}
         size = job.config.pretrain.batch_size if title == "MoCo" else job.config.finetune.batch_size
-        race(title, contenders, steps * size, turns=max(20 // steps, 1), queued=workers > 0)
+        race(title, contenders, steps * size, turns=max(20 // steps, 1), draining=3 if workers else 0)
     for name in own:
         print(f"== {title}, {name}: data wait {sum(waited[name][-steps:]) / sum(spent[name][-steps:]):.1%}")
 
@@ -84,6 +86,8 @@ def compare_moco(job: Job) -> None:
         }
         if not job.world.bf16:
             del peers["lightly, autocast"]
+        elif job.world.device.type == "cuda":  # Nobody trains in fp32 there.
+            del peers["lightly"]
     compare("MoCo", peers, job, lambda: pretrain.training(job, initial_encoder(job)))
 
 

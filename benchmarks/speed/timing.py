@@ -20,16 +20,18 @@ def race(
     contenders: Mapping[str, Callable[[], object]],
     images: int,
     turns: int = 7,
-    queued: bool = False,
+    draining: int = 0,
 ) -> None:
     """Each call handles `images`. Prints median rates after a warm-up, and their ratio to the first.
 
-    Workers that have `queued` batches during the others' turns lose that lead in an untimed call.
+    Workers queue batches during the others' turns, and lose that lead in `draining` untimed calls.
     """
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for turn in range(turns):
+    for work in contenders.values():
+        timed(work)
+    for _ in range(turns):
         for name, work in contenders.items():
-            if queued or turn == 0:
+            for _ in range(draining):
                 timed(work)
             seconds[name].append(timed(work))
     rates = {name: images / statistics.median(column) for name, column in seconds.items()}
