@@ -14,6 +14,7 @@ CASES = [
     ("clothing", "noise40", 64, 12),
     ("cifar10-lt", "human40", 64, 2),
     ("cifar10-lt", "human40", 64, 4),
+    ("cifar10-lt", "human40", 64, 12),
 ]
 PEER = ["recipe=erm", "parts.balanced_loss=true", "parts.mixup=true"]
 
@@ -32,10 +33,12 @@ def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
             f"finetune.epochs={epochs}",
             "finetune.batch_size=64",
         ]
-        results = [scores(work, "quickstart", *own, *settings) for own in (frozen, trained + PEER, trained)]
+        variants = frozen, trained + PEER, trained, [*trained, "finetune.crop=resized"]
+        results = [scores(work, "quickstart", *own, *settings) for own in variants]
         yield [name, column, size, epochs, *(result["balanced_top1"] for result in results)]
 
 
 if __name__ == "__main__":
-    header = ["Set", "Labels", "Pixels", "Epochs", "rcal+, frozen", "Balanced loss + mixup", "rcal+"]
+    variants = ["rcal+, frozen", "Balanced loss + mixup", "rcal+", "… with resized crops"]
+    header = ["Set", "Labels", "Pixels", "Epochs", *variants]
     print_table(header, rows(**vars(parser(__doc__).parse_intermixed_args())))
