@@ -64,8 +64,10 @@ def fit(
     final = (
         stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
     )
-    found = audit.stored_audit(job) if config.uses("audit") else None
-    add_closed_forms(job, model, final, revise_audit(job, final, folder) if taught else found, held_out)
+    found = None
+    if config.uses("audit"):
+        found = revise_audit(job, final, folder) if taught else audit.stored_audit(job)
+    add_closed_forms(job, model, final, found, held_out)
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
     return model
