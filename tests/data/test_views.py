@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.loading.reader import open_reader
-from rcal_dist.data.transforms import colour, crops
+from rcal_dist.data.transforms import colour, crops, strong
 from rcal_dist.data.transforms.central import central_view
 from rcal_dist.data.transforms.views import View, ViewMaker
 from tests.support.commands import succeeds
@@ -70,6 +70,20 @@ def test_only_large_views_are_blurred(size, blurred):
     assert torch.allclose(colour.distort(images, only_blur), images) != blurred
 
 
+@pytest.mark.parametrize(
+    ("draws", "angle", "shear"), [([0.9, 1, 1], 0, 0), ([0, 1, 0.5], 30, 0), ([0, 0.5, 1], 0, 0.3)]
+)
+def test_strong_augmentation_is_pillows_warp_with_a_grey_square(draws, angle, shear):
+    pixels = np.random.default_rng(0).random((32, 32), np.float32)
+    padded = Image.fromarray(np.pad(pixels, 16, mode="symmetric"))
+    sheared = padded.transform((64, 64), Image.AFFINE, (1, shear, -32 * shear, 0, 1, 0), Image.BILINEAR)
+    expected = np.array(sheared.rotate(angle, Image.BILINEAR))[16:48, 16:48]
+    expected[:12, 8:24] = 0.5  # Centred on row 4 and column 16.
+    images = torch.from_numpy(pixels).expand(1, 3, -1, -1)
+    found = strong.warp_and_cut_out(images, torch.tensor([[*draws, 0.5, 0.125]]))
+    np.testing.assert_allclose(found[0, 1], expected, atol=1e-4)
+
+
 def test_central_view_equals_pillows():
     data = picture(0, size=(120, 80))
     expected = Image.open(io.BytesIO(data)).crop((30, 10, 90, 70)).resize((32, 32), Image.Resampling.BICUBIC)
@@ -85,6 +99,7 @@ def test_resident_views_equal_those_from_shards(tmp_path, crop):
     for resident in False, True:
         data = Data(train=tmp_path / "set", image_size=32, resident=resident)
         reader = open_reader(Dataset(data.train), data)
-        views = ViewMaker(reader, {"view": View(crop, 0.2, "bilinear", True)}, data, 0, torch.device("cpu"))
+        view = View(crop, 0.2, "bilinear", colour=True, strong=True)
+        views = ViewMaker(reader, {"view": view}, data, 0, torch.device("cpu"))
         results.append(views.finish(views.load(np.arange(16), epoch=3))["view"])
     torch.testing.assert_close(*results, atol=4 / 255, rtol=0)

@@ -14,7 +14,7 @@ from rcal_dist.console import Progress
 from rcal_dist.data.decode import decode
 from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.data.loading.reader import Reader
-from rcal_dist.data.transforms import colour, crops, draws
+from rcal_dist.data.transforms import colour, crops, draws, strong
 from rcal_dist.data.transforms.central import central_view
 from rcal_dist.errors import UserError
 
@@ -28,6 +28,7 @@ class View(NamedTuple):
     interpolation: str = "bicubic"
     colour: bool = False  # Jitter, greyscale and blur.
     keep_hue: bool = False  # No greyscale and no change of hue: a class may depend on its colour.
+    strong: bool = False  # Rotation, shear and Cutout.
     shuffled: bool = False  # Its rows arrive shuffled across the ranks; the batch's `unshuffle` undoes that.
     small: bool = False  # It has `data.train_size`, if that is set.
 
@@ -68,6 +69,9 @@ class ViewMaker:
                 batch[f"{name}.colour"] = colour.colour_parameters(
                     torch.from_numpy(for_colour), size, view.keep_hue
                 )
+            if view.strong:
+                for_strong = draws.uniform(self.seed, epoch, ids, (len(self.views), strong.NUM_DRAWS))
+                batch[f"{name}.strong"] = torch.from_numpy(for_strong[:, place].copy())
             if self.settings.resident:
                 boxes = _boxes(view, np.full((len(ids), 2), self.size), for_crop, fraction=1)
                 where = {"source": ids, "box": boxes, "flip": flips}
@@ -87,15 +91,14 @@ class ViewMaker:
         return batch | {name: self._finish(name, batch) for name in self.views}
 
     def _finish(self, name: str, batch: Batch) -> Tensor:
-        size = self.sizes[name]
+        view, size = self.views[name], self.sizes[name]
         if self.resident is None:
             images = batch[f"{name}.pixels"].permute(0, 3, 1, 2)
         else:
             whole = self.resident[batch[f"{name}.source"]].permute(0, 3, 1, 2).float()
             images = crops.cut_batch(whole, batch[f"{name}.box"], batch[f"{name}.flip"], size)
-        if not self.views[name].colour:
-            return images.float().div_(255)
-        return _distorted(images, batch[f"{name}.colour"])
+        images = _distorted(images, batch[f"{name}.colour"]) if view.colour else images.float().div_(255)
+        return strong.warp_and_cut_out(images, batch[f"{name}.strong"]) if view.strong else images
 
     def _decode(self, ids: NDArray[np.int64]) -> list[NDArray[np.uint8]]:
         """No smaller than leaves the smallest crop the view's resolution."""
