@@ -10,8 +10,13 @@ from benchmarks.runs import packed, parser, print_table, scores
 
 AUDITED = ["contrastive", "balanced_loss", "audit"]
 OURS = [*AUDITED, "pseudo_labels", "prototypes"]
+TAUGHT = [*OURS, "teacher"]
 PARTS = {
-    "One audit + teacher = `rcal+`": [*OURS, "teacher"],
+    "One audit + teacher + strong augmentation = `rcal+`, on a long schedule": [
+        *TAUGHT,
+        "strong_augmentation",
+    ],
+    "One audit + teacher = `rcal+`, on a short one": TAUGHT,
     "CL + balanced loss + audit + pseudo-labels + prototypes = one audit": OURS,
     "CL + balanced loss + audit + pseudo-labels": OURS[:-1],
     "CL + balanced loss + audit": AUDITED,

@@ -33,12 +33,12 @@ def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
             f"finetune.epochs={epochs}",
             "finetune.batch_size=64",
         ]
-        variants = frozen, trained + PEER, trained, [*trained, "finetune.crop=resized"]
+        variants = frozen, trained + PEER, trained, [*trained, "parts.strong_augmentation=false"]
         results = [scores(work, "quickstart", *own, *settings) for own in variants]
         yield [name, column, size, epochs, *(result["balanced_top1"] for result in results)]
 
 
 if __name__ == "__main__":
-    variants = ["rcal+, frozen", "Balanced loss + mixup", "rcal+", "… with resized crops"]
+    variants = ["rcal+, frozen", "Balanced loss + mixup", "rcal+", "… without strong augmentation"]
     header = ["Set", "Labels", "Pixels", "Epochs", *variants]
     print_table(header, rows(**vars(parser(__doc__).parse_intermixed_args())))

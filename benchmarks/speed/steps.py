@@ -31,7 +31,8 @@ DEFAULTS = [
     "pretrain.queue_size=4096",
     "finetune.batch_size=256",
     "finetune.epochs=200",
-    "parts.teacher=false",  # The peers have none.
+    "parts.teacher=false",  # The peers have neither.
+    "parts.strong_augmentation=false",
 ]
 
 

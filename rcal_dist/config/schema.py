@@ -31,12 +31,21 @@ Part = Literal[
     "pseudo_labels",
     "prototypes",
     "teacher",
+    "strong_augmentation",
 ]
 
 RECIPES: dict[Recipe, set[Part]] = {
     "erm": set(),
     "rcal": {"contrastive", "calibration", "beta_term", "mixup"},
-    "rcal+": {"contrastive", "balanced_loss", "audit", "pseudo_labels", "prototypes", "teacher"},
+    "rcal+": {
+        "contrastive",
+        "balanced_loss",
+        "audit",
+        "pseudo_labels",
+        "prototypes",
+        "teacher",
+        "strong_augmentation",
+    },
 }
 
 
@@ -103,6 +112,8 @@ class Parts(Section):
     """After training, average the head with a nearest-class-mean classifier."""
     teacher: bool | None = None
     """Let an averaged teacher revise the audit as the backbone trains. Unset: not from given weights."""
+    strong_augmentation: bool | None = None
+    """Also rotate and shear training images, and grey out a square. Unset: only on a long schedule."""
 
 
 class Data(Section):
@@ -326,6 +337,11 @@ class Config(Section):
         return not (self.uses("contrastive") or self.has_given_weights)
 
     @property
+    def has_long_schedule(self) -> bool:
+        """Whether the backbone has time to learn wrong labels by heart. Given weights do so sooner."""
+        return self.finetune.epochs > (10 if self.has_given_weights else 50)
+
+    @property
     def finetune_optimizer(self) -> Literal["sgd", "adam"]:
         """Others' weights have layers of very different scales, which no one rate of SGD suits."""
         trains_given = self.has_given_weights and not self.finetune.head_only
@@ -350,11 +366,13 @@ class Config(Section):
         """Whether a part of the method takes effect in this run."""
         if part == "contrastive" and not (self.pretrain.epochs or self.pretrain.reuse):
             return False
-        if part in ("beta_term", "teacher") and self.finetune.head_only:
+        if part in ("beta_term", "teacher", "strong_augmentation") and self.finetune.head_only:
             return False
         if part in ("pseudo_labels", "teacher") and not self.uses("audit"):
             return False
         switch: bool | None = getattr(self.parts, part)
         if part == "teacher" and self.has_given_weights:
             return bool(switch)  # The audit already had good features, and a teacher adds nothing to it.
+        if part == "strong_augmentation" and not self.has_long_schedule:
+            return bool(switch)  # Here it would only slow learning.
         return part in RECIPES[self.recipe] if switch is None else switch

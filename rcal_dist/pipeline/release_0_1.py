@@ -10,7 +10,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.layout import past_settings
 from rcal_dist.pipeline.plan import plan
 from rcal_dist.pipeline.record import Record
-from rcal_dist.stages.finetune import TEACHER
+from rcal_dist.stages.finetune import LATER_PARTS
 from rcal_dist.stages.job import Job
 
 # The settings that its fingerprints covered, by section.
@@ -80,6 +80,6 @@ def _translate(job: Job) -> dict[str, Record]:
     for stage in [stage for stage in now if stage not in names]:
         inputs, reads = then[stage]
         names[stage] = fingerprint(inputs | {f"{read} stage": names[read] for read in reads if reads[read]})
-        inputs = {key: value for key, value in now[stage].inputs.items() if key != TEACHER}
+        inputs = {key: value for key, value in now[stage].inputs.items() if key not in LATER_PARTS}
         records[names[stage]] = Record(names[stage], inputs, dict.fromkeys(now[stage].versions, 1), "0.1.0")
     return records

@@ -12,7 +12,7 @@ from rcal_dist.pipeline import folders, release_0_1
 from rcal_dist.pipeline.plan import STAGES, plan
 from rcal_dist.pipeline.record import Record, read_record
 from rcal_dist.run_folder import REMEDY, RunFolder
-from rcal_dist.stages.finetune import TEACHER
+from rcal_dist.stages.finetune import LATER_PARTS
 from rcal_dist.stages.job import Job
 
 
@@ -113,11 +113,12 @@ class Survey:
                 record = upgraded
         if record is None:
             return None
-        # What was trained before there was a teacher stays, unless one is asked for by name.
+        # What was trained before a part existed stays, unless that part is asked for by name.
         config = self.job.config
-        return record._replace(
-            inputs={TEACHER: config.uses("teacher") and not config.parts.teacher} | record.inputs
-        )
+        unasked = {
+            key: config.uses(part) and not getattr(config.parts, part) for key, part in LATER_PARTS.items()
+        }
+        return record._replace(inputs=unasked | record.inputs)
 
     @cached_property
     def _of_release_0_1(self) -> dict[str, Record]:

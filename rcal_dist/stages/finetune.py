@@ -1,10 +1,12 @@
 """Step 7: train the classifier, on DeepSpeed."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from rcal_dist.config import Config
+from rcal_dist.config.schema import Part
 from rcal_dist.console import warn
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.rows import take_rows
@@ -36,7 +38,11 @@ from rcal_dist.training.loop import Training, train
 from rcal_dist.training.optimizer import make_optimizer, schedule
 
 RULED_OUT = -1e4
-TEACHER = "parts.teacher"  # An input of its own, which the records of earlier releases lack.
+# Each is an input of its own, which the records of earlier releases lack.
+LATER_PARTS: dict[str, Part] = {
+    "parts.teacher": "teacher",
+    "parts.strong_augmentation": "strong_augmentation",
+}
 
 
 def run(job: Job, folder: Path) -> None:
@@ -55,11 +61,12 @@ def fit(
         model.head.standardise(take_rows(stored_embeddings(job), sample_ids(job)))
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, encoder))
-    taught = config.uses("teacher") and job.world.on_main(lambda: _begun_with_teacher(folder))
+    without = job.world.on_main(lambda: _begun_without(folder / CHECKPOINT_FILE))
+    taught = config.uses("teacher") and "teacher" not in without
     if _starts_from_prototypes(config):
         start_from_prototypes(job, model, held_out)
     with adapted(encoder, config.finetune.adapter_rank):
-        train(training(job, model, held_out, title, taught), folder, config, job.metrics)
+        train(training(job, model, held_out, title, without), folder, config, job.metrics)
     # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
     final = (
         stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
@@ -74,16 +81,22 @@ def fit(
 
 
 def training(
-    job: Job, model: Classifier, held_out: Ids = NO_IDS, title: str = "finetune", taught: bool = True
+    job: Job,
+    model: Classifier,
+    held_out: Ids = NO_IDS,
+    title: str = "finetune",
+    without: Collection[Part] = (),
 ) -> Training:
-    config, settings, taught = job.config, job.config.finetune, taught and job.config.uses("teacher")
+    config, settings = job.config, job.config.finetune
+    parts = [part for part in config.parts_used if part not in without]
+    taught = "teacher" in parts
     everything = taught and config.uses("pseudo_labels")
     ids = np.setdiff1d(np.arange(len(job.train)) if everything else job.train.labelled, held_out)
     sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, ids)
     steps, *milestones = (n * sampler.steps_per_epoch for n in (settings.epochs, *settings.milestones))
     embeddings = stored_embeddings(job) if settings.head_only or config.uses("beta_term") else None
     sampled = stored_features(job) if config.uses("calibration") else None
-    given = model, targets(job, held_out), settings, config.parts_used, embeddings, sampled
+    given = model, targets(job, held_out), settings, parts, embeddings, sampled
     task = SemiSupervised(*given, Reviser(*audited(job)), steps) if taught else Finetune(*given)
     task.to(job.world.device)
     for module in task.modules():
@@ -98,9 +111,9 @@ def training(
     return Training(title, loader, make_engine, steps, schedule(steps, milestones))
 
 
-def _begun_with_teacher(folder: Path) -> bool:
+def _begun_without(saved: Path) -> list[Part]:
     """Training that an earlier release began goes on as it was."""
-    return not (folder / CHECKPOINT_FILE).exists() or checkpoint.holds(folder / CHECKPOINT_FILE, "teacher")
+    return [part for part in LATER_PARTS.values() if saved.exists() and not checkpoint.holds(saved, part)]
 
 
 def _starts_from_prototypes(config: Config) -> bool:
@@ -147,8 +160,8 @@ def _inputs(job: Job) -> Inputs:
             unless=ignored,
         ),
         "labels": job.train.labels_digest,
-        "parts": [part for part in config.parts_used if part != "teacher"],
-        TEACHER: config.uses("teacher"),
+        "parts": [part for part in config.parts_used if part not in LATER_PARTS.values()],
+        **{key: config.uses(part) for key, part in LATER_PARTS.items()},
         "gradient_clipping": read_user_config(config.finetune).get("gradient_clipping", 0),
     }
 
@@ -187,7 +200,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=6,
+    version=7,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,

@@ -84,7 +84,10 @@ class Finetune(Task):
         super().__init__(Draws(mixup_alpha, embeddings, sampled, rates / rates.sum()))
 
         self.head, self.encoder = model.head, None if settings.head_only else model.encoder
-        self.views = {"images": View(settings.crop, MIN_CROP_AREA)} if self.encoder else {}
+        strong = "strong_augmentation" in parts
+        self.views = {"images": View(settings.crop, MIN_CROP_AREA, strong=strong)} if self.encoder else {}
+        if strong:
+            self.strong_augmentation = nn.Buffer(torch.tensor(True))  # So that a checkpoint tells of it.
         self.beta = settings.beta if "beta_term" in parts else None
         self.sampled_weight = settings.sampled_weight * float(rates.sum())
         self.target_classes, self.target_weights = nn.Buffer(targets.classes), nn.Buffer(targets.weights)

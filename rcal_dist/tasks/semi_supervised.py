@@ -1,8 +1,8 @@
 """Fine-tuning on targets that an averaged teacher revises (Tarvainen and Valpola, 2017; Sohn et al., 2020).
 
 The teacher sees a weak view. Its prediction, the image's label and the audit's doubt in that label make a
-soft target, which the student learns on a view with jittered colours. Nothing is thresholded or sharpened,
-because that would select the rare classes away.
+soft target, which the student learns on a harder view. Nothing is thresholded or sharpened, because
+that would select the rare classes away.
 """
 
 import copy
@@ -36,8 +36,11 @@ class SemiSupervised(Finetune):
     ) -> None:
         """The audit's `targets` give the class prior until the first epoch ends."""
         super().__init__(model, targets, settings, parts, embeddings, sampled)
-        weak = self.views["images"]
-        self.views = {"images": weak._replace(colour=True, keep_hue=True), "weak": weak}
+        view = self.views["images"]
+        self.views = {
+            "images": view._replace(colour=True, keep_hue=True),
+            "weak": view._replace(strong=False),
+        }
         self.teacher = nn.Sequential(*copy.deepcopy((model.encoder, model.head))).requires_grad_(False)
         self.reviser, self.momentum, self.passes = reviser, averaging_momentum(steps), settings.accumulation
         self.balanced, self.pseudo_labels = "balanced_loss" in parts, "pseudo_labels" in parts

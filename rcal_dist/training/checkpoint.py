@@ -41,9 +41,9 @@ def restore(path: Path, task: Task, world: World) -> tuple[int, dict[str, Tensor
 
 
 def holds(path: Path, name: str) -> bool:
-    """Whether the saved task has a module of this name."""
+    """Whether the saved task has a module or buffer of this name."""
     with safe_open(path, "pt") as file:
-        return any(key.startswith(f"task.{name}.") for key in file.keys())  # noqa: SIM118
+        return any(f"{key}.".startswith(f"task.{name}.") for key in file.keys())  # noqa: SIM118
 
 
 def require_finite(tensors: list[Tensor], step: int, world: World) -> None:
