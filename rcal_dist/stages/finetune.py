@@ -61,19 +61,18 @@ def fit(
         model.head.standardise(take_rows(stored_embeddings(job), sample_ids(job)))
     elif not config.starts_from_scratch:
         model.head.standardise(sample_features(job, encoder))
-    without = job.world.on_main(lambda: _begun_without(folder / CHECKPOINT_FILE))
-    taught = config.uses("teacher") and "teacher" not in without
+    parts = job.world.on_main(lambda: _parts_as_begun(config, folder / CHECKPOINT_FILE))
     if _starts_from_prototypes(config):
         start_from_prototypes(job, model, held_out)
     with adapted(encoder, config.finetune.adapter_rank):
-        train(training(job, model, held_out, title, without), folder, config, job.metrics)
+        train(training(job, model, held_out, title, parts), folder, config, job.metrics)
     # In float32: whitening would magnify float16's rounding, which differs with the number of ranks.
     final = (
         stored_embeddings(job) if frozen else embed(job, encoder, job.reader, folder / SCRATCH, np.float32)
     )
     found = None
     if config.uses("audit"):
-        found = revise_audit(job, final, folder) if taught else audit.stored_audit(job)
+        found = revise_audit(job, final, folder) if "teacher" in parts else audit.stored_audit(job)
     add_closed_forms(job, model, final, found, held_out)
     # A balanced loss never pushes down a class that has no images.
     model.head.bias.data[job.train.class_counts == 0] = RULED_OUT
@@ -85,10 +84,10 @@ def training(
     model: Classifier,
     held_out: Ids = NO_IDS,
     title: str = "finetune",
-    without: Collection[Part] = (),
+    parts: Collection[Part] | None = None,
 ) -> Training:
     config, settings = job.config, job.config.finetune
-    parts = [part for part in config.parts_used if part not in without]
+    parts = config.parts_used if parts is None else parts
     taught = "teacher" in parts
     everything = taught and config.uses("pseudo_labels")
     ids = np.setdiff1d(np.arange(len(job.train)) if everything else job.train.labelled, held_out)
@@ -111,9 +110,10 @@ def training(
     return Training(title, loader, make_engine, steps, schedule(steps, milestones))
 
 
-def _begun_without(saved: Path) -> list[Part]:
+def _parts_as_begun(config: Config, saved: Path) -> list[Part]:
     """Training that an earlier release began goes on as it was."""
-    return [part for part in LATER_PARTS.values() if saved.exists() and not checkpoint.holds(saved, part)]
+    lacking = [part for part in LATER_PARTS.values() if saved.exists() and not checkpoint.holds(saved, part)]
+    return [part for part in config.parts_used if part not in lacking]
 
 
 def _starts_from_prototypes(config: Config) -> bool:
