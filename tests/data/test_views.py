@@ -90,8 +90,9 @@ def test_central_view_equals_pillows():
     assert np.abs(central_view(data, 32, 0.75).numpy() - np.asarray(expected, int)).max() <= 1
 
 
+@pytest.mark.parametrize("warped", [False, True])
 @pytest.mark.parametrize("crop", ["shift", "resized"])
-def test_resident_views_equal_those_from_shards(tmp_path, crop):
+def test_resident_views_equal_those_from_shards(tmp_path, crop, warped):
     for number in range(16):
         write_file(tmp_path / "images" / "a" / f"{number}.png", picture(number, size=(32, 32)))
     succeeds("pack", tmp_path / "images", tmp_path / "set")
@@ -99,7 +100,7 @@ def test_resident_views_equal_those_from_shards(tmp_path, crop):
     for resident in False, True:
         data = Data(train=tmp_path / "set", image_size=32, resident=resident)
         reader = open_reader(Dataset(data.train), data)
-        view = View(crop, 0.2, "bilinear", colour=True, strong=True)
+        view = View(crop, 0.2, "bilinear", colour=True, strong=warped)
         views = ViewMaker(reader, {"view": view}, data, 0, torch.device("cpu"))
         results.append(views.finish(views.load(np.arange(16), epoch=3))["view"])
     torch.testing.assert_close(*results, atol=4 / 255, rtol=0)
