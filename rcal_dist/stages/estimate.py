@@ -13,7 +13,8 @@ from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.ingest.decided import before_review, sampled_hashes
 from rcal_dist.errors import some_of
 from rcal_dist.layout import PREDICTIONS_FILE, SCORES_FILE
-from rcal_dist.method.estimate.imputation import impute, noise_is_evident
+from rcal_dist.method.estimate.evident_noise import evident_noise
+from rcal_dist.method.estimate.imputation import SOME_NOISE, impute
 from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, verified_sample
 from rcal_dist.method.estimate.label_model import Observed
 from rcal_dist.method.estimate.lottery import Lottery
@@ -128,19 +129,23 @@ def summarise(job: Job, ids: Ids, predictions: Predictions, source: str) -> dict
     }
 
 
-def test_noise(job: Job, logits: Tensor, labels: Tensor) -> tuple[float, list[str]]:
+def test_noise(job: Job, features: Tensor, logits: Tensor, labels: Tensor) -> tuple[float, list[str]]:
     """The share of a test set's labels that seem wrong, with a caveat. 0 unless it is evident."""
     rows = Observed(
         _balanced(job, logits), labels, torch.zeros(len(labels), dtype=torch.bool), torch.ones(len(labels))
     )
-    if not noise_is_evident(rows) or not (found := impute(rows, predicted := logits.argmax(1))).informative:
+    if not (noise := evident_noise(rows, features)):
         return 0.0, []
+    caveat, found = f"About {noise:.0%} of the test labels seem wrong.", impute(rows, logits.argmax(1))
+    # If the draws excuse more than that, they excuse the model's own mistakes too.
+    if not found.informative or found.noise > noise + SOME_NOISE:
+        return noise, [caveat]
     counts = labels.bincount(minlength=logits.shape[1]).numpy()
-    scores = balanced_accuracy(predicted.numpy(), found.draws.numpy(), counts, found.allowance.numpy())
+    scores = balanced_accuracy(logits.argmax(1).numpy(), found.draws.numpy(), counts, found.allowance.numpy())
     value, low, high = scores.percent()
-    return found.noise, [
-        f"About {found.noise:.0%} of the test labels seem wrong. On right ones, balanced top-1 would be "
-        f"about {value:.0f} (90% interval {low:.0f} to {high:.0f})."
+    return noise, [
+        f"{caveat} On right ones, balanced top-1 would be about {value:.0f} "
+        f"(90% interval {low:.0f} to {high:.0f})."
     ]
 
 

@@ -88,7 +88,7 @@ def evaluate(
         totals += metrics.tally(block := logits(rows), labels[rows]).numpy()
         predicted.append(block.argmax(1).numpy())
     some = np.sort(np.random.default_rng(0).permutation(ids)[: most_images(len(job.train.classes))])
-    noise, noise_caveats = estimate.test_noise(job, logits(some), labels[some])
+    noise, noise_caveats = estimate.test_noise(job, take_rows(features, some), logits(some), labels[some])
     predictions = Predictions(
         classes, test.column("hash")[ids], np.concatenate(predicted), labels[ids, None].numpy(), totals[0]
     )
@@ -169,7 +169,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="evaluate",
-    version=2,
+    version=3,
     wanted=lambda config: config.data.test or config.data.extra_tests or config.estimate.enabled,
     reads=_reads,
     inputs=_inputs,

@@ -6,7 +6,8 @@ import torch
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 
-from rcal_dist.method.estimate.imputation import impute, noise_is_evident
+from rcal_dist.method.estimate.evident_noise import evident_noise
+from rcal_dist.method.estimate.imputation import impute
 from rcal_dist.method.estimate.interval import UNCHECKED, RandomSample, balanced_accuracy
 from rcal_dist.method.estimate.label_model import Observed
 from rcal_dist.method.estimate.paired import Side, paired_difference
@@ -53,15 +54,28 @@ def test_a_useless_model_is_not_excused_as_noise():
     assert balanced_accuracy(*scored(logits.flip(0), labels)).percent()[0] < 25
 
 
+def noise_found(logits, labels, truth):
+    features = np.random.default_rng(0).normal(size=(len(truth), 16)) + 3 * np.eye(16)[truth]
+    return evident_noise(observed(logits, labels), torch.tensor(features).float())
+
+
 def test_noise_is_evident_only_where_there_is_some():
-    assert [noise_is_evident(observed(*generated(0, noise=rate)[:2])) for rate in (0, 0.2)] == [False, True]
+    assert noise_found(*generated(0, noise=0)) == 0
+    assert noise_found(*generated(0, noise=0.2)) == pytest.approx(0.2, abs=0.03)
 
 
 def test_a_models_own_habit_is_not_taken_for_noise():
-    logits, labels, _ = generated(0, noise=0)
+    logits, labels, truth = generated(0, noise=0)
     confused = np.flatnonzero(labels == 4)[::2]
     logits[confused] = logits[confused][:, [0, 1, 2, 4, 3, 5]]
-    assert not noise_is_evident(observed(logits, labels))
+    assert noise_found(logits, labels, truth) == 0
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_models_confident_mistakes_are_not_taken_for_noise(noise):
+    logits, labels, truth = generated(0, noise=noise)
+    logits[::4] = logits[::4].flip(0)
+    assert noise_found(logits, labels, truth) == pytest.approx(noise, abs=0.03)
 
 
 def test_right_labels_give_the_plain_score():

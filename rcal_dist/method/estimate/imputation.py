@@ -10,8 +10,8 @@ from rcal_dist.method.estimate.label_model import Fit, LabelModel, Observed
 DRAWS, NO_CLASS = 64, -1
 # The deviation allowed for each correction, as a share of its size.
 NOISE_DOUBT, JUNK_DOUBT, PATTERN_DOUBT = 0.05, 0.25, 0.75
-PRIOR_ROWS, LOG_ODDS = 20.0, 5.0
-SOME_NOISE = 0.05
+PRIOR_ROWS = 20.0
+SOME_NOISE = 0.05  # A model's own habitual mistakes pass for a few percent of noise.
 LEAST_DEVIATIONS = 3.0  # By which the predictions must agree with the labels beyond chance.
 
 
@@ -55,15 +55,6 @@ def impute(rows: Observed, predicted: Tensor, seed: int = 0) -> Imputation:
         return classes.where(torch.rand(classes.shape, generator=random) < rows.weight[:, None], NO_CLASS)
 
     return Imputation(draw(second.posterior), draw(blind), allowance, second.noise, _patterned(first), True)
-
-
-def noise_is_evident(rows: Observed) -> bool:
-    """Whether wrong labels explain the labels clearly better than a model that is merely unsure.
-
-    A model's own habitual mistakes pass for a few percent of noise, so less than that is never evident.
-    """
-    fit, noiseless = LabelModel(rows).fit(), LabelModel(rows._replace(exact=torch.ones_like(rows.exact)))
-    return fit.noise >= SOME_NOISE and fit.log_likelihood > noiseless.fit(2).log_likelihood + LOG_ODDS
 
 
 def _by_the_images(rows: Observed, fit: Fit) -> tuple[float, Tensor]:
