@@ -11,6 +11,7 @@ from benchmarks.runs import packed, parser, print_table, scores
 # Network, epochs of MoCo, labels, epochs of fine-tuning.
 CASES = [
     ("convnet6", 80, "clean", 36),
+    ("convnet6", 80, "clean", 72),
     ("convnet6", 80, "noise40", 36),
     ("convnet6", 80, "noise40", 72),
     ("resnet32", 200, "noise40", 72),

@@ -1,4 +1,4 @@
-"""From scratch: rcal+ beside one audit before training, and on clean labels beside a balanced loss.
+"""From scratch: rcal+ beside one audit before training.
 
 python -m benchmarks.scratch DATA WORK
 """
@@ -13,10 +13,8 @@ CASES = [
     ("cifar10-lt", "human40"),
     ("cifar10-lt", "junk30"),
     ("cifar100-lt", "noise40"),
-    ("cifar10-lt", "clean"),
 ]
 ONE_AUDIT = ["parts.teacher=false"]
-BALANCED_LOSS = ["recipe=erm", "parts.contrastive=true", "parts.balanced_loss=true"]
 SHORT = ["finetune.epochs=10", "finetune.batch_size=128"]
 
 
@@ -32,11 +30,10 @@ def given(data: Path, work: Path, name: str, column: str) -> list[str]:
 def rows(data: Path, work: Path, settings: list[str]) -> Iterator[list[object]]:
     for name, column in CASES:
         shared = [*given(data, work, name, column), *settings]
-        peer = BALANCED_LOSS if column == "clean" else ONE_AUDIT
-        results = [scores(work, "cifar-cpu", *shared, *own) for own in (peer + SHORT, peer, [])]
+        results = [scores(work, "cifar-cpu", *shared, *own) for own in (ONE_AUDIT + SHORT, ONE_AUDIT, [])]
         yield [name, column, *(result["balanced_top1"] for result in results)]
 
 
 if __name__ == "__main__":
-    header = ["Set", "Labels", "Peer, 10 epochs", "Peer", "rcal+"]
+    header = ["Set", "Labels", "One audit, 10 epochs", "One audit", "rcal+"]
     print_table(header, rows(**vars(parser(__doc__).parse_intermixed_args())))

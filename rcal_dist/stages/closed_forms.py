@@ -11,8 +11,10 @@ from rcal_dist.models.classifier import Classifier, OutlierHead
 from rcal_dist.stages.embed import stored_embeddings
 from rcal_dist.stages.held_out import Ids
 from rcal_dist.stages.job import Job
-from rcal_dist.stages.targets import lenient_targets, targets
+from rcal_dist.stages.targets import lenient_targets, targets, trains_on_clean_labels
 from rcal_dist.tasks.finetune import Targets
+
+PROTOTYPE_STEPS = 100  # On clean labels, prototypes are about as good as a head after this many steps.
 
 
 def start_from_prototypes(job: Job, model: Classifier, held_out: Ids) -> None:
@@ -31,7 +33,15 @@ def add_closed_forms(
         return
     if found and not job.config.finetune.head_only:
         rows, means = _means(job, embeddings, lenient_targets(job, found, held_out))
-    model.head.blend(*prototype_classifier(rows, means), 0.5)
+    model.head.blend(*prototype_classifier(rows, means), _prototype_share(job, found))
+
+
+def _prototype_share(job: Job, found: Audit | None) -> float:
+    """Prototypes steady a head that has learnt wrong labels, or has had few steps. They blunt any other."""
+    if not (found and trains_on_clean_labels(job, found)):
+        return 0.5
+    steps = job.config.finetune.epochs * len(job.train.labelled) / job.config.finetune.batch_size
+    return min(PROTOTYPE_STEPS / (PROTOTYPE_STEPS + steps), 0.5)
 
 
 def _means(job: Job, embeddings: Embeddings, trusted: Targets) -> tuple[Labelled, ClassMeans]:

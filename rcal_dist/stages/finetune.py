@@ -200,7 +200,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=7,
+    version=8,
     wanted=lambda config: True,
     reads=_reads,
     inputs=_inputs,

@@ -2,12 +2,14 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages.audit import stored_audit
 from rcal_dist.stages.closed_forms import add_closed_forms
 from rcal_dist.stages.embed import stored_embeddings
+from rcal_dist.stages.held_out import NO_IDS
 from rcal_dist.stages.targets import lenient_targets
 from tests.support.jobs import job_for
 
@@ -29,3 +31,20 @@ def test_prototypes_keep_doubted_images_but_not_the_surely_wrong_or_the_held_out
 
         unmoved = head_with_row_moved([])
         assert [torch.equal(head_with_row_moved(row), unmoved) for row in (1, 2, 3)] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("flagged", "epochs", "kept"), [(False, 3, 0.5), (False, 100, 8 / 9), (True, 100, 0.5)]
+)
+def test_a_head_trained_long_on_clean_labels_keeps_most_of_its_say(tiny, finished_run, flagged, epochs, kept):
+    with job_for(*tiny, f"finetune.epochs={epochs}", f"out={finished_run}") as job:
+        flags = torch.full([len(job.train)], flagged)
+        found = replace(stored_audit(job), mislabelled=flags, outlier=flags, informative=torch.tensor(True))
+        model = Classifier.load(finished_run / "model/model.safetensors")
+
+        def head_from(value):
+            model.head.weight.data.fill_(value)
+            add_closed_forms(job, model, stored_embeddings(job), found, NO_IDS)
+            return model.head.weight.mean().item()
+
+        assert head_from(1) - head_from(0) == pytest.approx(kept, abs=0.01)
