@@ -14,7 +14,7 @@ from rcal_dist.stages.job import Job
 from rcal_dist.stages.targets import lenient_targets, targets, trains_on_clean_labels
 from rcal_dist.tasks.finetune import Targets
 
-PROTOTYPE_STEPS = 100  # On clean labels, prototypes are about as good as a head after this many steps.
+FEW_STEPS = 300
 
 
 def start_from_prototypes(job: Job, model: Classifier, held_out: Ids) -> None:
@@ -29,19 +29,17 @@ def add_closed_forms(
     rows, means = _means(job, embeddings, targets(job, held_out))
     junk = found.outlier_probability if found else torch.zeros(len(job.train))
     model.outlier = OutlierHead(*outlier_detector(rows, means, junk))
-    if not job.config.uses("prototypes"):
+    if not job.config.uses("prototypes") or (found and _is_well_trained(job, found)):
         return
     if found and not job.config.finetune.head_only:
         rows, means = _means(job, embeddings, lenient_targets(job, found, held_out))
-    model.head.blend(*prototype_classifier(rows, means), _prototype_share(job, found))
+    model.head.blend(*prototype_classifier(rows, means), 0.5)
 
 
-def _prototype_share(job: Job, found: Audit | None) -> float:
+def _is_well_trained(job: Job, found: Audit) -> bool:
     """Prototypes steady a head that has learnt wrong labels, or has had few steps. They blunt any other."""
-    if not (found and trains_on_clean_labels(job, found)):
-        return 0.5
-    steps = job.config.finetune.epochs * len(job.train.labelled) / job.config.finetune.batch_size
-    return min(PROTOTYPE_STEPS / (PROTOTYPE_STEPS + steps), 0.5)
+    steps = job.config.finetune.epochs * (len(job.train.labelled) // job.config.finetune.batch_size)
+    return steps > FEW_STEPS and trains_on_clean_labels(job, found)
 
 
 def _means(job: Job, embeddings: Embeddings, trusted: Targets) -> tuple[Labelled, ClassMeans]:

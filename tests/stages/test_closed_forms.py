@@ -33,10 +33,8 @@ def test_prototypes_keep_doubted_images_but_not_the_surely_wrong_or_the_held_out
         assert [torch.equal(head_with_row_moved(row), unmoved) for row in (1, 2, 3)] == [False, True, True]
 
 
-@pytest.mark.parametrize(
-    ("flagged", "epochs", "kept"), [(False, 3, 0.5), (False, 100, 8 / 9), (True, 100, 0.5)]
-)
-def test_a_head_trained_long_on_clean_labels_keeps_most_of_its_say(tiny, finished_run, flagged, epochs, kept):
+@pytest.mark.parametrize(("flagged", "epochs", "kept"), [(False, 3, 0.5), (False, 100, 1), (True, 100, 0.5)])
+def test_a_head_trained_long_on_clean_labels_is_left_as_it_is(tiny, finished_run, flagged, epochs, kept):
     with job_for(*tiny, f"finetune.epochs={epochs}", f"out={finished_run}") as job:
         flags = torch.full([len(job.train)], flagged)
         found = replace(stored_audit(job), mislabelled=flags, outlier=flags, informative=torch.tensor(True))
