@@ -24,7 +24,7 @@ CASES = [
     ("ResNet-18", "clothing", 12, [0, 1, 2]),
     ("ResNet-18", "cifar10-lt", 4, [0, 1]),
     ("ResNet-18", "cifar100-lt", 4, [0]),
-    ("MoCo", "cifar10-lt", 36, [1]),
+    ("MoCo", "cifar10-lt", 36, [1, 2]),
 ]
 BALANCED_LOSS = ["recipe=erm", "parts.balanced_loss=true"]
 

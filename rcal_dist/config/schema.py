@@ -109,7 +109,7 @@ class Parts(Section):
     pseudo_labels: bool | None = None
     """Train doubtful images towards the class that the audit or the teacher suggests."""
     prototypes: bool | None = None
-    """Average the trained head with a nearest-class-mean classifier. Skipped if well trained on clean labels."""
+    """Average the trained head with a nearest-class-mean classifier, unless well trained on clean labels."""
     teacher: bool | None = None
     """Let an averaged teacher revise the audit as the backbone trains. Unset: not from given weights."""
     strong_augmentation: bool | None = None
