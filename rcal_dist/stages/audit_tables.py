@@ -35,7 +35,7 @@ def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
                 np.where(mislabelled | unlabelled, found.alternative_label.numpy(), labels)
             ),
             "issue_score": found.score.numpy(),
-            "is_issue": mislabelled | outlier,
+            "is_issue": found.flagged.numpy(),
             "issue": kinds.take(np.select([mislabelled, outlier, original >= 0], [1, 2, 3], 0)),
             "lof": pa.array(samples.lof, mask=unlabelled),
             "outlier_score": found.outlier_score.numpy(),
@@ -51,7 +51,7 @@ def classes_table(found: Audit, labels: Labels, names: pa.Array) -> pa.Table:
     columns = {
         "label": names,
         "num_samples": given,
-        "num_flagged": np.bincount(labels[(found.mislabelled | found.outlier).numpy()], minlength=len(names)),
+        "num_flagged": np.bincount(labels[found.flagged.numpy()], minlength=len(names)),
         "noise_rate": (found.flips + found.junk).numpy() / given.clip(min=1),
         "corrected_count": found.class_sizes.numpy(),
     }
@@ -94,7 +94,7 @@ def in_words(summary: dict[str, Any]) -> str:
 def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str, float]:
     """How good the audit was, where true labels are known. Nothing else reads them."""
     known = (truth != UNKNOWN) & (labels != UNKNOWN)
-    wrong, flagged = (labels != truth)[known], (found.mislabelled | found.outlier).numpy()[known]
+    wrong, flagged = (labels != truth)[known], found.flagged.numpy()[known]
     if wrong.all() or not wrong.any():
         return {}
     scores = found.score.numpy()[known]

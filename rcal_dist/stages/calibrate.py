@@ -36,7 +36,7 @@ def run(job: Job, folder: Path) -> None:
     members = class_members(labels, len(job.train.classes))
     if config.uses("audit"):
         found = stored_audit(job)
-        trusted = ~(found.mislabelled | found.outlier).numpy()
+        trusted = ~found.flagged.numpy()
         kept = members = [ids[trusted[ids]] for ids in members]
     else:
         scores = lof.stored_lof(job)

@@ -40,7 +40,7 @@ def trains_on_clean_labels(job: Job, found: Audit) -> bool:
     if job.config.finetune.head_only or not found.informative:
         return False
     ids, counts = job.train.labelled, job.train.class_counts
-    flagged = np.bincount(job.train.labels[ids], (found.mislabelled | found.outlier)[ids], len(counts))
+    flagged = np.bincount(job.train.labels[ids], found.flagged[ids], len(counts))
     return bool(np.mean(flagged[counts > 0] / counts[counts > 0]) < FALSE_ALARMS)
 
 

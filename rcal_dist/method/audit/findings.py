@@ -34,6 +34,10 @@ class Audit:
     confused_count: Tensor  # [K, 3] and how many.
     informative: Tensor  # bool. If the embeddings do not predict the labels, nothing is flagged.
 
+    @property
+    def flagged(self) -> Tensor:
+        return self.mislabelled | self.outlier
+
 
 def conclude(
     labels: Tensor,
