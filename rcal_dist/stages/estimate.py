@@ -136,12 +136,13 @@ def test_noise(job: Job, features: Tensor, logits: Tensor, labels: Tensor) -> tu
     )
     if not (noise := evident_noise(rows, features)):
         return 0.0, []
-    caveat, found = f"About {noise:.0%} of the test labels seem wrong.", impute(rows, logits.argmax(1))
+    caveat = f"About {noise:.0%} of the test labels seem wrong."
+    found = impute(rows, predicted := logits.argmax(1))
     # If the draws excuse more than that, they excuse the model's own mistakes too.
     if not found.informative or found.noise > noise + SOME_NOISE:
         return noise, [caveat]
     counts = labels.bincount(minlength=logits.shape[1]).numpy()
-    scores = balanced_accuracy(logits.argmax(1).numpy(), found.draws.numpy(), counts, found.allowance.numpy())
+    scores = balanced_accuracy(predicted.numpy(), found.draws.numpy(), counts, found.allowance.numpy())
     value, low, high = scores.percent()
     return noise, [
         f"{caveat} On right ones, balanced top-1 would be about {value:.0f} "

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from rcal_dist import atomic
 from rcal_dist.config import Config
@@ -80,15 +79,14 @@ def evaluate(
     classes, train_counts, ids = job.train.classes, job.train.class_counts, test.labelled
     labels = torch.from_numpy(labels_by_name(test, classes))
 
-    def logits(rows: NDArray[np.intp]) -> Tensor:
-        return head(take_rows(features, rows)).detach()
-
     totals, predicted = np.zeros((3, len(classes)), np.int64), []
     for rows in np.array_split(ids, len(ids) // BLOCK_ROWS + 1):
-        totals += metrics.tally(block := logits(rows), labels[rows]).numpy()
-        predicted.append(block.argmax(1).numpy())
+        logits = head(take_rows(features, rows)).detach()
+        totals += metrics.tally(logits, labels[rows]).numpy()
+        predicted.append(logits.argmax(1).numpy())
     some = np.sort(np.random.default_rng(0).permutation(ids)[: most_images(len(job.train.classes))])
-    noise, noise_caveats = estimate.test_noise(job, take_rows(features, some), logits(some), labels[some])
+    sample = take_rows(features, some)
+    noise, noise_caveats = estimate.test_noise(job, sample, head(sample).detach(), labels[some])
     predictions = Predictions(
         classes, test.column("hash")[ids], np.concatenate(predicted), labels[ids, None].numpy(), totals[0]
     )
