@@ -40,18 +40,24 @@ class Pooled(nn.Module):
 
 def describe(name: str, image_size: int) -> dict[str, Any]:
     """What rebuilds the network without its hub or folder."""
-    config, processor = _library().AutoConfig.from_pretrained(name, trust_remote_code=False), _processor(name)
+    config = quiet_transformers().AutoConfig.from_pretrained(name, trust_remote_code=False)
     config = getattr(config, "vision_config", config)  # The image tower of CLIP and its kin.
     settings = json.loads(config.to_json_string(use_diff=False))
     for key in "id2label", "label2id", "_name_or_path":
         settings.pop(key, None)
-    given = {key: processor.get(f"image_{key}") for key in ("mean", "std")}
-    normalisation = {"mean": [0.0] * 3, "std": [1.0] * 3} if processor.get("do_normalize") is False else given
-    return {"config": settings, "normalisation": {k: v for k, v in normalisation.items() if v}}
+    return {"config": settings, "normalisation": normalisation(name)}
+
+
+def normalisation(name: str) -> dict[str, list[float]]:
+    """The `mean` and `std` of each channel, as far as the model's processor gives them."""
+    processor = _processor(name)
+    if processor.get("do_normalize") is False:
+        return {"mean": [0.0] * 3, "std": [1.0] * 3}
+    return {key: value for key in ("mean", "std") if (value := processor.get(f"image_{key}"))}
 
 
 def build(description: dict[str, Any], source: str | None = None, pretrained: bool = False) -> nn.Module:
-    library = _library()
+    library = quiet_transformers()
     config = library.AutoConfig.for_model(**description["config"])
     if hasattr(config, "mask_ratio"):  # A masked autoencoder hides patches even in eval mode.
         config.mask_ratio = 0.0
@@ -104,10 +110,10 @@ def own_size(name: str) -> int | None:
 
 
 def _processor(name: str) -> dict[str, Any]:
-    return _library().ImageProcessingMixin.get_image_processor_dict(name)[0]
+    return quiet_transformers().ImageProcessingMixin.get_image_processor_dict(name)[0]
 
 
-def _library() -> Any:
+def quiet_transformers() -> Any:
     library = import_extra("transformers", "transformers")
     library.logging.set_verbosity_error()  # It would list the classifier's weights as unused.
     library.logging.disable_progress_bar()

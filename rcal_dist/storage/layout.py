@@ -18,7 +18,7 @@ DATASETS_FILE = f"{DATASETS}/sources.json"
 RECORD_VERSION = 3
 RECORD_FILE, CHECKPOINT_FILE, SCRATCH = "stage.json", "checkpoint.safetensors", "scratch"
 BACKBONE_FILE, EMBEDDINGS_FILE, LOF_FILE = "backbone.safetensors", "embeddings.npy", "lof.safetensors"
-FINDINGS_FILE, RECIPE_FILE = "findings.safetensors", "recipe.json"
+FINDINGS_FILE, RECIPE_FILE, PHRASES_FILE = "findings.safetensors", "recipe.json", "phrases.safetensors"
 AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
 AUDIT_INPUTS_FILE = "audit_inputs.json"
 FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -18,6 +19,11 @@ def central_view(image: bytes | Image.Image, size: int, fraction: float) -> Tens
     pixels = np.array(rgb)
     box = crops.central_boxes(np.array(pixels.shape[:2]), fraction)
     return crops.cut(pixels, box.tolist(), size, INTERPOLATION)
+
+
+def whole_view(image: bytes, size: int) -> Tensor:
+    """All of the image, squashed to a square, as SigLIP was trained → [size, size, 3] uint8."""
+    return torch.from_numpy(np.array(decode(image, size).resize((size, size), Image.Resampling.BILINEAR)))
 
 
 def as_floats(pixels: Tensor) -> Tensor:

@@ -1,0 +1,26 @@
+"""`phrases/phrases.safetensors`: the image-text model's features of the class names and other phrases."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcal_dist.storage.tensor_file import load_tensors, save_tensors
+
+
+class Phrases(NamedTuple):
+    words: list[str]  # [P]
+    owners: NDArray[np.int64]  # [P] A class, or one of the negative kinds in `method/phrases.py`.
+    features: NDArray[np.float32]  # [P, D] Of unit length.
+    model: str
+
+    def save(self, path: Path) -> None:
+        save_tensors(
+            path, {"owners": self.owners, "features": self.features}, words=self.words, model=self.model
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        tensors, about = load_tensors(path, "numpy")
+        return cls(about["words"], tensors["owners"], tensors["features"], about["model"])
