@@ -35,6 +35,6 @@ lint: .venv/installed-dev
 .venv-lowest/installed: pyproject.toml
 	uv venv --quiet --clear --python $(PYTHON) $(@D)
 	uv pip compile --quiet --python $(@D) --resolution lowest --no-deps --output-file $(@D)/lowest.txt \
-		--extra adapters --extra s3 --extra transformers pyproject.toml
+		--extra adapters --extra s3 pyproject.toml
 	uv pip install --quiet --python $(@D) --constraints $(@D)/lowest.txt --editable ".[dev]"
 	touch $@

@@ -30,7 +30,7 @@ def run(config: Mapping[str, Any] | str | Path) -> dict[str, Any]:
 def audit(embeddings: ArrayLike, labels: ArrayLike, verified: ArrayLike | None = None) -> pd.DataFrame:
     """Find the wrong labels among N, from embeddings [N, D] of any scale, which may be a memory map.
 
-    A label that is None or NaN gets a suggestion. `verified` [N] marks the labels that are known to be right.
+    A label that is None, NaN, "" or −1 gets a suggestion. `verified` [N] marks labels known to be right.
     Returns the columns of `samples.csv`, with a row for each sample in input order.
     `attrs["classes"]` holds the rows of `classes.csv`.
     """
@@ -39,6 +39,8 @@ def audit(embeddings: ArrayLike, labels: ArrayLike, verified: ArrayLike | None =
     from rcal_dist.pipeline.standalone_audit import audit_arrays
 
     given = np.asarray(labels)
+    if given.dtype.kind == "U":  # NumPy would have made a NaN among names into "nan".
+        given = np.asarray(labels, object)
     trusted = np.zeros(given.shape, bool) if verified is None else np.asarray(verified)
     samples, classes = audit_arrays(np.asarray(embeddings), given, trusted)
     frame = samples.to_pandas()

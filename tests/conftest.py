@@ -82,6 +82,14 @@ def frozen(datasets):
     ]
 
 
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    """The setting for a tiny image-text model that knows the colours, and calls yellow "soup"."""
+    from tests.support.image_text import write_colour_model
+
+    return f"text.model={write_colour_model(tmp_path_factory.mktemp('image-text'))}"
+
+
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path_factory, monkeypatch):
     """Or what a test embeds would depend on the tests before it."""

@@ -7,7 +7,12 @@ from tests.support.commands import succeeds
 from tests.support.images import COLOURS, picture, write_file
 
 RANDOM_BACKBONE = ["model.name=convnet6", "model.pretrained=false", "data.image_size=16", "data.workers=0"]
-RANDOM_BACKBONE += ["finetune.epochs=4", "finetune.batch_size=16", "runtime.precision=fp32"]
+RANDOM_BACKBONE += [
+    "finetune.epochs=4",
+    "finetune.batch_size=16",
+    "runtime.precision=fp32",
+    "text.enabled=false",
+]
 
 
 @pytest.fixture

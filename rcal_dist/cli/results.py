@@ -55,7 +55,8 @@ def cache(
     for summary in summaries:
         encoder = "an unknown encoder"
         if "backbone" in summary:
-            encoder = "{backbone} at {image_size} px, as {stored_as}".format(**summary)
+            size = f" at {summary['image_size']} px" if summary["image_size"] else ", phrases"
+            encoder = f"{summary['backbone']}{size}, as {summary['stored_as']}"
         print(f"{summary['images']:>11,} images {summary['bytes'] / 1e6:>9,.1f} MB  {encoder}")
     if clear:
         for each in caches:

@@ -79,11 +79,12 @@ def audit(
 ) -> None:
     """Find wrong labels from embeddings of your own."""
     from rcal_dist.console import say
-    from rcal_dist.pipeline.audit_tables import in_words
+    from rcal_dist.data.audit_summary import class_problems, counts_in_words
     from rcal_dist.pipeline.standalone_audit import audit_files
     from rcal_dist.storage.layout import SAMPLES_TABLE
 
-    say(f"{out / SAMPLES_TABLE}: {in_words(audit_files(embeddings, labels, label_column, out))}")
+    summary = audit_files(embeddings, labels, label_column, out)
+    say("\n".join([f"{out / SAMPLES_TABLE}: {counts_in_words(summary)}", *class_problems(summary)]))
 
 
 @app.command()
@@ -111,7 +112,9 @@ def _split(settings: list[str] | None) -> tuple[str | None, list[str]]:
 def _run(settings: list[str] | None, last: str | None) -> None:
     from rcal_dist.config import load_config
     from rcal_dist.console import is_main_rank, say
+    from rcal_dist.data.audit_summary import class_problems
     from rcal_dist.distributed import preemption
+    from rcal_dist.storage.layout import SUMMARY_FILE, read_json
     from rcal_dist.storage.run_folder import next_step, shortened, time_spent
 
     config = load_config(*_split(settings))
@@ -126,6 +129,8 @@ def _run(settings: list[str] | None, last: str | None) -> None:
         return
     if is_main_rank():
         _print_result(config, scores)
+        for problem in class_problems(read_json(config.out / "audit" / SUMMARY_FILE)):
+            print(f"warning: {problem}")
     say(f"Time: {time_spent(config.out)}")
     say(f"The model is {shortened(config.out) / 'model'}")
     say(f"The report is {shortened(config.out) / 'report.html'}")

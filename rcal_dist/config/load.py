@@ -38,6 +38,10 @@ def _refuse_what_cannot_be_obeyed(config: Config) -> None:
     for part in PARTS:
         if config.is_given(f"parts.{part}") and config.asks_for(part) and (need := config.lacks_for(part)):
             raise UserError(f"parts.{part}=true needs {need}. Change that, or leave the part unset.")
+    for key, value in config.select("text", without=["text.model"]).items():
+        if value and config.is_given(key) and not config.reads_names:
+            need = "an audit, which recipe=erm lacks" if config.text.enabled else "text.enabled=true"
+            raise UserError(f"{key} needs {need}. Change that, or leave it unset.")
     if config.is_given("finetune.deepspeed_config") and config.finetune.head_only:
         raise UserError(
             "finetune.deepspeed_config: a frozen backbone's head trains without DeepSpeed. Unset it."

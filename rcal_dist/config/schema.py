@@ -94,6 +94,8 @@ class Data(Section):
     """More test sets, each reported under the last part of its path."""
     decisions: Location | None = None
     """The `decisions.sqlite` of `rcal review`, to apply to `data.train`. Each job reads it anew."""
+    classes: Location | None = None
+    """A file of class names, one a line, for classes that have no labelled image yet."""
     label_column: str | None = None
     """The labels' column or field in `data.train`, if that is not yet a dataset. Unset: `label`."""
     split: str | None = None
@@ -133,6 +135,19 @@ class Model(Section):
     """Start from the model's published weights, on the Hugging Face hub."""
     weights: Location | None = None
     """Start from the weights in this safetensors file."""
+
+
+class Text(Section):
+    """Reading the class names, with an image-text model."""
+
+    enabled: bool = False
+    """Check each image against its class's name, in the audit. On in `quickstart` and `best`."""
+    model: str = "google/siglip2-base-patch16-224"
+    """An image-text model from `transformers`: its name on the hub, or its folder."""
+    descriptions: Location | None = None
+    """A table `label,description`, with any number of rows a class, to use in place of its name."""
+    exclude: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Phrases for what you do not want, such as `[soup, a packet, a drawing]`."""
 
 
 class Pretrain(Section):
@@ -286,6 +301,7 @@ class Config(Section):
     parts: Parts = Parts()
     data: Data
     model: Model = Model()
+    text: Text = Text()
     pretrain: Pretrain = Pretrain()
     calibrate: Calibrate = Calibrate()
     finetune: Finetune = Finetune()
@@ -316,6 +332,20 @@ class Config(Section):
     def audits_labels(self) -> bool:
         """The paper's recipe does not train on the audit, but its report shows one."""
         return self.uses("audit") or self.recipe == "rcal"
+
+    @property
+    def reads_names(self) -> bool:
+        return self.text.enabled and self.audits_labels
+
+    @property
+    def learns_from_unlabelled(self) -> bool:
+        """A model's own guesses teach it little, so it takes a teacher or the class names."""
+        return self.uses("pseudo_labels") and (self.uses("teacher") or self.reads_names)
+
+    @property
+    def pretrains_itself(self) -> bool:
+        """Then no other run has its backbone."""
+        return self.uses("contrastive") and not self.pretrain.reuse
 
     @property
     def parts_used(self) -> list[Part]:

@@ -48,7 +48,7 @@ def number_classes(
     or a position in the list. Numbers are taken for names if any name is a number, unless `positions`.
     """
     distinct = set(labels)
-    missing = _meaning_no_label(distinct, two_signs=listed is None)
+    missing = meaning_no_label(distinct, two_signs=listed is None)
     names = _sorted_names(distinct - missing, remedy) if listed is None else listed
     check_count(names)
     numbers = dict.fromkeys(missing, UNKNOWN) | match_names(distinct, names)
@@ -88,7 +88,7 @@ def refuse_unlisted(labels: Iterable[str], numbers: dict[str, int], remedy: str 
         raise UserError(f"These labels are not in the list of classes: {some_of(unlisted)}. {remedy}".strip())
 
 
-def _meaning_no_label(labels: set[str], two_signs: bool) -> set[str]:
+def meaning_no_label(labels: set[str], two_signs: bool) -> set[str]:
     """An empty cell; −1, unless the classes are signs or other negative numbers; and NaN among numbers."""
     forms = {label: _any_case(label) for label in labels}
     others = set(forms.values()) - {"", "-1", "nan"}

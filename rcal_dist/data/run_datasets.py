@@ -31,7 +31,7 @@ class DatasetSpec(NamedTuple):
     def ready(self) -> Path | None:
         """The source, if it is a dataset already."""
         first, *others = self.sources
-        if others or isinstance(first, str) or not (first / MANIFEST).is_file():
+        if others or "classes" in self.options or isinstance(first, str) or not (first / MANIFEST).is_file():
             return None
         return first if (first / "index.parquet").exists() or (first / "shards").exists() else None
 
@@ -59,6 +59,8 @@ def dataset_specs(config: Config) -> list[DatasetSpec]:
         setting: str, given: Source | tuple[Source, ...], labels: str | None, split: str | None
     ) -> DatasetSpec:
         options = {"label_column": labels, "path_column": data.path_column, "split": split}
+        if setting == "train" and data.classes:
+            options["classes"] = str(data.classes)
         return DatasetSpec(f"data.{setting}", given if isinstance(given, tuple) else (given,), options)
 
     tests = [("test", data.test), *(("extra_tests", each) for each in data.extra_tests)]

@@ -7,11 +7,15 @@ import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from rcal_dist.data.classes import number_classes, read_classes
 from rcal_dist.data.dataset import Dataset, is_dataset
 from rcal_dist.data.decode import is_image_name
 from rcal_dist.data.remote import without_query
+from rcal_dist.errors import UserError
 from rcal_dist.ingest import hub_files, shard_list, tars
 from rcal_dist.ingest.index import index
+from rcal_dist.ingest.listing import Listing
+from rcal_dist.ingest.merge import merge_classes
 from rcal_dist.ingest.pack import pack
 from rcal_dist.ingest.sources import list_sources
 
@@ -24,19 +28,40 @@ def make_dataset(
     label_column: str | None = None,
     path_column: str | None = None,
     split: str | None = None,
+    classes: str | None = None,
 ) -> Dataset:
-    """In `prefix`-FINGERPRINT. While the sources stay as they are, that is the same folder, made once."""
+    """In `prefix`-FINGERPRINT. While the sources stay as they are, that is the same folder, made once.
+
+    `classes` is a file of names, which come before those that the sources add.
+    """
+    listed = _read_classes(Path(classes)) if classes else []
     indexed = {
-        source: index(str(source), prefix, label=label_column, split=split, name_by_origin=True)
+        source: index(
+            str(source), prefix, label=label_column, split=split, name_by_origin=True, needs_labels=not listed
+        )
         for source in sources
         if _is_shards(source)
     }
-    if len(sources) == len(indexed) == 1:
+    if len(sources) == len(indexed) == 1 and not listed:
         return indexed[sources[0]]
     places = [indexed[source].folder if source in indexed else source for source in sources]
     options = {"label_column": label_column, "path_column": path_column, "split": split}
     listings = list_sources(places, **options if len(indexed) < len(sources) else {})
-    return pack(listings, prefix, name_by_origin=True)
+    return pack(listings, prefix, classes=_with_others(listed, listings), name_by_origin=True)
+
+
+def _read_classes(path: Path) -> list[str]:
+    if not (path.exists() and (names := read_classes(path))):
+        raise UserError(f"data.classes must be a file with a class name on each line, and {path} is none.")
+    return names
+
+
+def _with_others(listed: list[str], listings: Sequence[Listing]) -> list[str] | None:
+    if not listed:
+        return None
+    own = merge_classes(listings, None, drop_unlisted=False)[0]
+    known = number_classes(own, listed)[1]
+    return [*listed, *(name for name in own if name not in known)]
 
 
 def is_pattern(path: Path) -> bool:

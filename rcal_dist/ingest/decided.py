@@ -33,7 +33,7 @@ def correct(
     classes: list[str],
 ) -> Dataset:
     """The arrays are by the source's ids. Each verified image's first label is stored, for the audit."""
-    if not (labels[kept] != UNKNOWN).any():
+    if not kept.any() or (len(source.labelled) and (labels[kept] == UNKNOWN).all()):
         raise UserError("The corrections leave no image with a label.")
     first = _first_labels(source)
     checked_now = ~(source.column("verified") & (labels == source.labels)) & (first == UNDECIDED)

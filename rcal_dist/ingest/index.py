@@ -48,6 +48,7 @@ def index(
     workers: int | None = None,
     max_failures: float = build.MAX_FAILURES,
     name_by_origin: bool = False,
+    needs_labels: bool = True,
 ) -> Dataset:
     found = list_shards(pattern, split)
     if any(not is_remote(url) and Path(url).parent.resolve() == folder.resolve() for url in found.urls):
@@ -65,7 +66,7 @@ def index(
         return Dataset(folder)
 
     with build.building(folder):
-        field = _label_field(found.urls, shards, folder, label)
+        field = _label_field(found.urls, shards, folder, label, needs_labels)
         jobs = {
             fingerprint([version, field, image]): partial(_scan, url, shard, folder, field, image)
             for url, shard, version in zip(found.urls, shards, versions, strict=True)
@@ -82,7 +83,7 @@ def index(
             )
         names, numbers = number_classes(labels, classes, positions=field.member.endswith("cls"))
         refuse_unlisted(labels, numbers)
-        if not names:
+        if needs_labels and not names:
             raise OptionError(
                 f"No image has a label in the field {str(field)!r}.", "Name another with {}.", "label"
             )
@@ -128,11 +129,13 @@ def _has_moved(dataset: Dataset, urls: list[str]) -> bool:
     return all(map(is_there, np.flatnonzero(np.diff(shard, append=-1)).tolist()))
 
 
-def _label_field(urls: list[str], shards: list[str], folder: Path, wanted: str | None) -> LabelField:
+def _label_field(
+    urls: list[str], shards: list[str], folder: Path, wanted: str | None, needed: bool
+) -> LabelField:
     """Decided by the first shard that has members, so that a wrong field is reported at once."""
     for url, shard in zip(urls, shards, strict=True):
         with _on_disk(url, shard, folder) as path:
-            if field := choose_label_field(path, _lasting_name(url), wanted):
+            if field := choose_label_field(path, _lasting_name(url), wanted, needed):
                 return field
     raise UserError("The shards are empty.")
 

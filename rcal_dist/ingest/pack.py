@@ -18,7 +18,7 @@ from rcal_dist.data.dataset import (
     named_after,
     write_dataset,
 )
-from rcal_dist.errors import UserError
+from rcal_dist.errors import OptionError, UserError
 from rcal_dist.ingest import build, merge
 from rcal_dist.ingest.listing import Listing, Sample, printable
 from rcal_dist.ingest.shard_writer import ShardPlan, write_shard
@@ -44,10 +44,12 @@ def pack(
     names, numbers = merge.merge_classes(listings, classes, drop_unlisted)
     listed = [sample for listing in listings for sample in listing.samples]
     samples = [sample for sample in listed if sample.label in numbers]
-    if not datasets and all(numbers[sample.label] == UNKNOWN for sample in samples):
-        raise UserError(
+    if not (datasets or (classes and samples) or any(numbers[s.label] != UNKNOWN for s in samples)):
+        raise OptionError(
             "The source has no labelled images. Give class folders, or a table. Images without labels can "
-            "join others: rcal pack LABELLED UNLABELLED DATASET"
+            "join others: rcal pack LABELLED UNLABELLED DATASET.",
+            "Or name their classes with {}.",
+            "classes",
         )
     plans = _plan(samples, numbers, shard_size, short_side)
     verified = np.flatnonzero(

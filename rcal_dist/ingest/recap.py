@@ -38,8 +38,9 @@ def recap(dataset: Dataset) -> list[str]:
 def warnings_about(dataset: Dataset) -> list[str]:
     found = [text for name, text in _facts(dataset.manifest.get("sources", [])) if name == "warning"]
     counts = dataset.class_counts
-    if empty := [name for name, count in zip(dataset.classes, counts, strict=True) if not count]:
-        found.append(f"These classes have no usable image: {some_of(empty)}.")
+    empty = [name for name, count in zip(dataset.classes, counts, strict=True) if not count]
+    if empty and counts.any():
+        found.append(f"These classes have no usable image with a label: {some_of(empty)}.")
     if np.count_nonzero(counts) == 1:
         found.append(
             f"All labels are {dataset.classes[counts.argmax()]!r}. Are those the labels that you meant?"

@@ -30,7 +30,7 @@ class LabelField(NamedTuple):
 USUAL_FIELDS = LabelField("cls"), LabelField("json", "label"), LabelField("txt")
 
 
-def choose_label_field(path: Path, name: str, wanted: str | None) -> LabelField | None:
+def choose_label_field(path: Path, name: str, wanted: str | None, needed: bool) -> LabelField | None:
     """The wanted field, or else a usual one. None for an empty shard."""
     fields: set[LabelField] = set()
     with path.open("rb") as file:
@@ -52,6 +52,8 @@ def choose_label_field(path: Path, name: str, wanted: str | None) -> LabelField 
         ]
     if found := next((field for field in choices if field in usable), None):
         return found
+    if not (wanted or needed):
+        return choices[0]  # No image has it, so all are unlabelled.
     problem = f"{name} has no label field {wanted!r}." if wanted else f"{name} has no usual label field."
     raise OptionError(
         f"{problem} Its fields are: {some_of(sorted(map(str, fields)), 30)}.",

@@ -34,7 +34,7 @@ def hold_out(job: Job, folder: Path) -> Ids:
 
 def held_out_share(config: Config, class_counts: NDArray[np.int64]) -> float:
     """Of the labelled images."""
-    if config.data.test or config.finetune.head_only or not config.estimate.enabled:
+    if config.data.test or config.finetune.head_only or not (config.estimate.enabled and class_counts.any()):
         return 0
     return min(config.estimate.held_out, most_images(len(class_counts)) / int(class_counts.sum()))
 

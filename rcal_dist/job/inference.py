@@ -1,42 +1,50 @@
-"""Run a model over the central views of a dataset's images."""
+"""Run a model over a dataset's images."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rcal_dist.config.schema import Data
 from rcal_dist.data.loading.prefetch import Batch, inference_batches, prefetch
 from rcal_dist.data.loading.reader import Reader
-from rcal_dist.data.transforms.central import as_floats, central_view
+from rcal_dist.data.transforms.central import as_floats, central_view, whole_view
 from rcal_dist.job.job import Job
 from rcal_dist.models.encoder import Encoder
 
 SAMPLE_IMAGES = 2048
 
 
-def batches_of(job: Job, ids: Sequence[int]) -> list[Sequence[int]]:
-    return inference_batches(ids, job.config.data.image_size, job.world)
+class View(NamedTuple):
+    size: int
+    crop_fraction: float | None  # None: the whole image, squashed.
+
+    def of(self, image: bytes) -> Tensor:
+        if self.crop_fraction is None:
+            return whole_view(image, self.size)
+        return central_view(image, self.size, self.crop_fraction)
+
+
+def backbone_view(job: Job) -> View:
+    return View(job.config.data.image_size, job.config.data.crop_fraction)
 
 
 @contextmanager
 def outputs(
-    job: Job, model: Callable[[Tensor], Tensor], reader: Reader, batches: Sequence[Sequence[int]]
+    job: Job, model: Callable[[Tensor], Tensor], view: View, reader: Reader, batches: Sequence[Sequence[int]]
 ) -> Iterator[Iterator[Tensor]]:
     """The model's output for each batch of ids."""
-    data = job.config.data
-    load = partial(_central_views, reader, data)
-    with prefetch(load, batches, job.world, data.workers) as loaded, torch.no_grad():
+    load = partial(_load, reader, view)
+    with prefetch(load, batches, job.world, job.config.data.workers) as loaded, torch.no_grad():
         yield (model(as_floats(batch["pixels"])) for batch in loaded)
 
 
-def _central_views(reader: Reader, data: Data, ids: Sequence[int]) -> Batch:
-    views = [central_view(reader.read(i), data.image_size, data.crop_fraction) for i in ids]
-    return {"pixels": torch.stack(views)}
+def _load(reader: Reader, view: View, ids: Sequence[int]) -> Batch:
+    return {"pixels": torch.stack([view.of(reader.read(i)) for i in ids])}
 
 
 def sample_ids(job: Job) -> NDArray[np.int64]:
@@ -51,9 +59,9 @@ def sample_features(job: Job, encoder: Encoder) -> Tensor:
 
 def gathered_outputs(job: Job, model: nn.Module, ids: NDArray[np.integer], width: int) -> Tensor:
     """[len(ids), width], on every rank's host. The ranks split the work."""
-    mine = batches_of(job, range(len(ids)))[job.world.rank :: job.world.size]
-    result = torch.zeros(len(ids), width)
-    with outputs(job, model.eval(), job.reader, [ids[rows].tolist() for rows in mine]) as found:
+    view, result = backbone_view(job), torch.zeros(len(ids), width)
+    mine = inference_batches(range(len(ids)), view.size, job.world)[job.world.rank :: job.world.size]
+    with outputs(job, model.eval(), view, job.reader, [ids[rows].tolist() for rows in mine]) as found:
         for rows, output in zip(mine, found, strict=True):
             result[list(rows)] = output.cpu()
     return job.world.all_reduce_sum(result)

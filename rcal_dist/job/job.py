@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from rcal_dist.config import Config
 from rcal_dist.data.dataset import Dataset
@@ -14,6 +16,7 @@ from rcal_dist.data.loading.reader import Reader, open_reader
 from rcal_dist.data.run_datasets import open_datasets
 from rcal_dist.distributed.world import World
 from rcal_dist.models.encoder import Encoder
+from rcal_dist.models.image_text import ImageText
 from rcal_dist.tracking.metrics_log import MetricsLog
 
 
@@ -40,10 +43,23 @@ class Job:
             encoder.load_backbone(model.weights)
         return encoder, torch.get_rng_state()
 
+    @cached_property
+    def image_text(self) -> ImageText:
+        model = ImageText(self.config.text.model)
+        model.bf16 = self.world.bf16
+        return model.to(self.world.device)
+
+    def free_image_text(self) -> None:
+        vars(self).pop("image_text", None)
+
+    @property
+    def training_ids(self) -> NDArray[np.intp]:
+        """Of the images that have a target."""
+        return np.arange(len(self.train)) if self.config.learns_from_unlabelled else self.train.labelled
+
     def batch_size(self, section: Literal["pretrain", "finetune"]) -> int:
-        return self.config.batch_size(
-            section, len(self.train if section == "pretrain" else self.train.labelled)
-        )
+        images = self.train if section == "pretrain" else self.training_ids
+        return self.config.batch_size(section, len(images))
 
     def alone(self) -> Self:
         """The job as one rank sees it that works while the others wait."""

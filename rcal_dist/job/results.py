@@ -5,9 +5,10 @@ import torch
 from numpy.typing import NDArray
 
 from rcal_dist.job.job import Job
-from rcal_dist.method.audit import Audit
+from rcal_dist.method.audit import Audit, Names
 from rcal_dist.storage import layout
 from rcal_dist.storage.findings_file import load_findings
+from rcal_dist.storage.phrases_file import Phrases
 from rcal_dist.storage.rows import open_rows
 from rcal_dist.storage.tensor_file import load_tensors
 
@@ -15,6 +16,15 @@ from rcal_dist.storage.tensor_file import load_tensors
 def stored_embeddings(job: Job, stage: str = "embed") -> NDArray[np.floating]:
     """[N, D]. Row i belongs to id i."""
     return open_rows(job.folder(stage) / layout.EMBEDDINGS_FILE)
+
+
+def stored_names(job: Job, device: torch.device | str = "cpu") -> Names | None:
+    """If the run reads the class names."""
+    if not job.config.reads_names:
+        return None
+    phrases = Phrases.load(job.folder("phrases") / layout.PHRASES_FILE)
+    tensors = (torch.from_numpy(each).to(device) for each in (phrases.features, phrases.owners))
+    return Names(stored_embeddings(job, "text"), phrases.scale * next(tensors), next(tensors))
 
 
 def stored_lof(job: Job) -> NDArray[np.float32]:

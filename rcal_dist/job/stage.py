@@ -44,3 +44,8 @@ class Stage:
     trains: bool = False  # Its result is never deleted, nor redone for a new version.
     kept: bool = False  # Outdated, it moves to `previous/` although it is no training.
     artifacts: tuple[str, ...] = ()  # For MLflow.
+
+
+def names_stages(config: Config) -> list[str]:
+    """What a stage reads to have the class names' evidence."""
+    return ["text", "phrases"] if config.reads_names else []

@@ -33,11 +33,18 @@ class Head(nn.Linear):
         self.gain.copy_((self.LENGTH / spread).clamp(max=self.MAX_GAIN))
 
     @torch.no_grad()
-    def blend(self, matrix: Tensor, bias: Tensor, share: float) -> None:
-        """Mix in the classifier `features @ matrix.T + bias`, with the weight `share`."""
+    def add(self, matrix: Tensor, bias: Tensor) -> None:
+        """Add the logits `features @ matrix.T + bias`."""
         matrix, bias = matrix.to(self.weight.device), bias.to(self.weight.device)
-        self.weight.lerp_(matrix / self.gain, share)
-        self.bias.lerp_(bias + matrix @ self.centre, share)
+        self.weight.add_(matrix / self.gain)
+        self.bias.add_(bias + matrix @ self.centre)
+
+    @torch.no_grad()
+    def blend(self, matrix: Tensor, bias: Tensor, share: float) -> None:
+        """Mix in those logits, with the weight `share`."""
+        self.weight.mul_(1 - share)
+        self.bias.mul_(1 - share)
+        self.add(share * matrix, share * bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward((input - self.centre) * self.gain)

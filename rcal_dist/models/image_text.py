@@ -18,6 +18,7 @@ class ImageText(nn.Module):
 
     mean: Tensor
     std: Tensor
+    is_derandomised = False
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -29,12 +30,21 @@ class ImageText(nn.Module):
             if not hasattr(self.model, "get_text_features"):
                 raise UserError(f"text.model: {name} is not an image-text model, such as SigLIP or CLIP.")
             self.tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            self.image_size, levels = own_size(name), normalisation(name)
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot load the image-text model {name}: {error}") from None
+            self.image_size, levels = own_size(name) or 0, normalisation(name)
+        except UserError:
+            raise
+        except Exception as error:  # The library and its HTTP client each have their own types.
+            raise UserError(
+                f"Cannot load the image-text model {name}. Offline, set text.model to a folder that holds "
+                f"it, or go on without the class names: text.enabled=false. The cause: {error}"
+            ) from None
+        self.scale = float(self.model.logit_scale.detach().exp())
         self.register_buffer("mean", torch.tensor(levels["mean"]).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(levels["std"]).view(3, 1, 1))
-        self.eval()
+        for module in self.modules():
+            if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+                module.register_forward_pre_hook(_store_sequence_first)
+        self.dim: int = self.eval().embed_phrases([""]).shape[1]
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
@@ -55,3 +65,8 @@ class ImageText(nn.Module):
             with torch.autocast(self.mean.device.type, torch.bfloat16, enabled=self.bf16):
                 features.append(self.model.get_text_features(tokens.input_ids.to(self.mean.device)))
         return F.normalize(torch.cat([each.pooler_output for each in features]).float(), dim=1)
+
+
+def _store_sequence_first(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The same values. Otherwise torch copies the pooling's weights for each patch, at twice the time."""
+    return tuple(each.transpose(0, 1).contiguous().transpose(0, 1) for each in inputs)

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from rcal_dist.errors import UserError, import_extra
+from rcal_dist.errors import UserError
 
 
 class Pooled(nn.Module):
@@ -114,7 +114,8 @@ def _processor(name: str) -> dict[str, Any]:
 
 
 def quiet_transformers() -> Any:
-    library = import_extra("transformers", "transformers")
+    import transformers as library  # It takes seconds.
+
     library.logging.set_verbosity_error()  # It would list the classifier's weights as unused.
     library.logging.disable_progress_bar()
     return library

@@ -14,6 +14,8 @@ from rcal_dist.storage.layout import CLASSES_TABLE, SAMPLES_TABLE
 
 Labels = NDArray[np.integer]
 
+MOSTLY_WRONG = "mostly wrong"
+
 
 class Samples(NamedTuple):
     keys: pa.Array
@@ -25,15 +27,14 @@ class Samples(NamedTuple):
 def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
     mislabelled, outlier, labels = found.mislabelled.numpy(), found.outlier.numpy(), samples.labels
     original, unlabelled = found.duplicate_of.numpy(), labels == UNKNOWN
+    suggested = np.where(mislabelled | unlabelled, found.alternative_label.numpy(), labels)
     kinds = pa.array(["", "mislabelled", "outlier", "duplicate"])
     return pa.table(
         {
             "id": np.arange(len(labels)),
             "key": samples.keys,
             "label": names.take(pa.array(labels, mask=unlabelled)),
-            "suggested_label": names.take(
-                np.where(mislabelled | unlabelled, found.alternative_label.numpy(), labels)
-            ),
+            "suggested_label": names.take(pa.array(suggested, mask=unlabelled & outlier)),
             "issue_score": found.score.numpy(),
             "is_issue": found.flagged.numpy(),
             "issue": kinds.take(np.select([mislabelled, outlier, original >= 0], [1, 2, 3], 0)),
@@ -47,28 +48,42 @@ def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
 
 
 def classes_table(found: Audit, labels: Labels, names: pa.Array) -> pa.Table:
-    given = np.bincount(labels[labels != UNKNOWN], minlength=len(names))
+    labelled, size = labels != UNKNOWN, len(names)
+    given = np.bincount(labels[labelled], minlength=size)
+    noise_rate = (found.flips + found.junk).numpy() / given.clip(min=1)
     columns = {
         "label": names,
         "num_samples": given,
-        "num_flagged": np.bincount(labels[found.flagged.numpy()], minlength=len(names)),
-        "noise_rate": (found.flips + found.junk).numpy() / given.clip(min=1),
+        "num_flagged": np.bincount(labels[found.flagged.numpy() & labelled], minlength=size),
+        "noise_rate": noise_rate,
         "corrected_count": found.class_sizes.numpy(),
     }
     confusions = zip(found.confused_count.T.numpy(), found.confused_with.T.numpy(), strict=True)
     for place, (count, true) in enumerate(confusions, 1):
         columns[f"confused_with_{place}"] = names.take(pa.array(true, mask=count < 0.5))
         columns[f"confused_count_{place}"] = np.rint(count).astype(int)
-    return pa.table(columns | {"outlier_rate": found.junk.numpy() / given.clip(min=1)})
+    other = found.overlaps_with.numpy() if len(found.overlaps_with) else np.full(size, -1)
+    problems = pa.array(["", MOSTLY_WRONG, "overlaps"])
+    columns |= {
+        "outlier_rate": found.junk.numpy() / given.clip(min=1),
+        "problem": problems.take(np.select([noise_rate > 0.5, other >= 0], [1, 2], 0)),
+        "overlaps_with": names.take(pa.array(other, mask=other < 0)),
+        "name_weight": found.name_understood.numpy()
+        if len(found.name_understood)
+        else pa.nulls(size, "float"),
+    }
+    return pa.table(columns)
 
 
 def write_tables(folder: Path, found: Audit, samples: Samples, classes: list[str]) -> dict[str, Any]:
     """Write `samples.csv` and `classes.csv`, and return the contents of `summary.json`."""
     names, count = pa.array(classes), int(np.count_nonzero(samples.labels != UNKNOWN))
     _write(folder / SAMPLES_TABLE, samples_table(found, samples, names))
-    _write(folder / CLASSES_TABLE, classes_table(found, samples.labels, names))
-    flip_rate, outlier_rate = float(found.flips.sum()) / count, float(found.junk.sum()) / count
-    return {
+    _write(folder / CLASSES_TABLE, by_class := classes_table(found, samples.labels, names))
+    flip_rate, outlier_rate = (float(each.sum()) / max(count, 1) for each in (found.flips, found.junk))
+    rows = by_class.sort_by([("noise_rate", "descending")]).to_pylist()
+    pairs = (tuple(sorted([row["label"], other])) for row in rows if (other := row["overlaps_with"]))
+    summary = {
         "num_samples": len(samples.labels),
         "num_unlabelled": len(samples.labels) - count,
         "num_mislabelled": int(found.mislabelled.sum()),
@@ -79,17 +94,13 @@ def write_tables(folder: Path, found: Audit, samples: Samples, classes: list[str
         "flip_rate": flip_rate,
         "outlier_rate": outlier_rate,
         "informative": bool(found.informative),
+        "mostly_wrong": {row["label"]: row["noise_rate"] for row in rows if row["problem"] == MOSTLY_WRONG},
+        "overlapping": list(map(list, dict.fromkeys(pairs))),
     }
-
-
-def in_words(summary: dict[str, Any]) -> str:
-    text = (
-        "{num_samples:,} samples: {num_mislabelled:,} likely mislabelled, {num_outliers:,} fitting no class, "
-        "{num_duplicates:,} duplicated"
-    )
-    if summary["num_unlabelled"]:
-        text += ", {num_unlabelled:,} without a label"
-    return text.format(**summary)
+    if count and len(found.name_agrees):
+        agreement, weight = found.name_agrees.sum() / count, found.name_understood.mean()
+        summary["names"] = {"agreement": float(agreement), "weight": float(weight)}
+    return summary
 
 
 def score_against_truth(found: Audit, labels: Labels, truth: Labels) -> dict[str, float]:

@@ -4,6 +4,7 @@ import filecmp
 import shutil
 
 from rcal_dist.console import say
+from rcal_dist.data.audit_summary import counts_in_words, names_in_words
 from rcal_dist.job.job import Job
 from rcal_dist.job.results import stored_audit, stored_lof
 from rcal_dist.pipeline import audit_tables
@@ -15,11 +16,14 @@ from rcal_dist.storage.layout import (
     LOF_FILE,
     MODEL_FILE,
     SUMMARY_FILE,
+    flatten,
     latest_audit,
     read_json,
 )
 from rcal_dist.storage.ledger import OwnedFolder, file_digest, fingerprint
 from rcal_dist.storage.run_folder import RunFolder
+
+NAMING = "mostly_wrong", "overlapping"  # These parts of the audit's summary hold class names, and no metric.
 
 
 def update_outputs(job: Job) -> None:
@@ -62,7 +66,10 @@ def _show_audit(job: Job) -> None:
         # Last, since it tells that the others are done.
         atomic.write_json(scratch / SUMMARY_FILE, summary | {"revision": revision})
         run.update_from(scratch, files)
-    job.metrics.log("audit", int(stage == "reaudit"), summary)
+    numbers = {name: value for name, value in flatten(summary).items() if name.split(".")[0] not in NAMING}
+    job.metrics.log("audit", int(stage == "reaudit"), numbers)
     for table in AUDIT_TABLES:
         job.metrics.artifact(f"audit/{table}")
-    say(f"{'audit, after training' if stage == 'reaudit' else 'audit'}: {audit_tables.in_words(summary)}")
+    say(f"{'audit, after training' if stage == 'reaudit' else 'audit'}: {counts_in_words(summary)}")
+    if names := names_in_words(summary):
+        say(f"  {names}")

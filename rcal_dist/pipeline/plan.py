@@ -6,7 +6,7 @@ from rcal_dist.config import Config
 from rcal_dist.errors import UserError
 from rcal_dist.job.job import Job
 from rcal_dist.pipeline.record import Record, read_record
-from rcal_dist.stages import audit, calibrate, embed, evaluate, finetune, head, lof, pretrain
+from rcal_dist.stages import audit, calibrate, embed, evaluate, finetune, head, lof, phrases, pretrain, text
 from rcal_dist.storage.layout import BACKBONE_FILE
 from rcal_dist.storage.ledger import fingerprint
 from rcal_dist.storage.tensor_file import load_tensors
@@ -16,6 +16,8 @@ STAGES = {
     for stage in (
         pretrain.STAGE,
         embed.STAGE,
+        text.STAGE,
+        phrases.STAGE,
         lof.STAGE,
         audit.STAGE,
         calibrate.STAGE,

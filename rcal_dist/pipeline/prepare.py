@@ -80,6 +80,8 @@ def _make(spec: DatasetSpec, parent: Path) -> Dataset:
         "split": f"{prefix}split",
         "path_column": "data.path_column",
     }
+    if role == "train":
+        settings["classes"] = "data.classes"
     try:
         return make_dataset(spec.sources, parent / role, **spec.options)
     except OptionError as error:

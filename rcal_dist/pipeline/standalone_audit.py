@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 
 from rcal_dist.config.schema import Runtime
-from rcal_dist.data.classes import class_members, number_classes
+from rcal_dist.console import warn
+from rcal_dist.data.classes import class_members, meaning_no_label, number_classes
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.tables import read_table
 from rcal_dist.distributed.world import World, alone, join
-from rcal_dist.errors import UserError
+from rcal_dist.errors import UserError, some_of
 from rcal_dist.method.audit import MAX_CLASSES, Audit
+from rcal_dist.method.audit.findings import as_junk
 from rcal_dist.method.audit.space import blocks
 from rcal_dist.pipeline import audit_tables as tables
 from rcal_dist.stages.audit import audit
@@ -70,7 +73,7 @@ def audit_arrays(
         raise UserError("Expected one label for each row.")
     if verified.shape != given.shape or not np.isin(verified, [0, 1]).all():
         raise UserError("Expected `verified` as one True or False for each row.")
-    labelled, labels = pd.notna(given), np.full(len(given), UNKNOWN)
+    labelled, labels = _has_label(given), np.full(len(given), UNKNOWN)
     verified = verified.astype(bool) & labelled
     classes, labels[labelled] = np.unique(given[labelled], return_inverse=True)
     _check(embeddings, labels, len(classes))
@@ -81,6 +84,13 @@ def audit_arrays(
         tables.Samples(pa.array(np.arange(len(labels))), labels, verified, lof),
     )
     return tables.samples_table(found, samples, names), tables.classes_table(found, labels, names)
+
+
+def _has_label(given: NDArray[Any]) -> NDArray[np.bool_]:
+    """None and NaN are no label, and nor is what the commands take for none, such as "" and −1."""
+    present = pd.Series(given).dropna().astype(str)
+    missing = meaning_no_label(set(present), two_signs=True)
+    return np.isin(np.arange(len(given)), present.index[~present.isin(missing)])
 
 
 def _check(embeddings: NDArray[Any], labels: NDArray[np.integer], num_classes: int) -> None:
@@ -105,9 +115,19 @@ def _examine(
     scratch: Path,
     world: World,
 ) -> tuple[Audit, NDArray[np.float32]]:
-    mine = blocks(embeddings, world.own_rows(len(labels)))
-    first_bad = next((row for index, z in mine for row in index[(z * 0).sum(1).isnan()].tolist()), None)
-    if bad := [row for row in world.all_gather_object(first_bad) if row is not None]:
-        raise UserError(f"Row {bad[0]} of the embeddings holds NaN or infinity.")
+    largest = torch.zeros(len(labels))
+    for rows, z in blocks(embeddings, world.own_rows(len(labels))):
+        largest[rows] = z.abs().amax(1)
+    largest = world.all_reduce_sum(largest)
+    if len(bad := (~largest.isfinite()).nonzero()):
+        raise UserError(f"Row {int(bad[0])} of the embeddings holds NaN or infinity.")
     lof = lof_by_class(embeddings, class_members(labels, num_classes), scratch, world)
-    return audit(embeddings, labels, num_classes, world, verified=verified), lof
+    # Zeros are what many scripts write for a file that they could not read. In one dimension, 0 is a value.
+    blank = (largest == 0).numpy() & ~verified & (embeddings.shape[1] > 1)
+    if (blank | (labels == UNKNOWN)).all():
+        raise UserError("All the labelled rows of the embeddings are zeros.")
+    found = audit(embeddings, np.where(blank, UNKNOWN, labels), num_classes, world, verified=verified)
+    if len(ids := np.flatnonzero(blank)):
+        warn(f"These rows of the embeddings are all zeros, and count as outliers: {some_of(ids.tolist())}.")
+        found = as_junk(found, torch.from_numpy(ids), torch.from_numpy(labels[ids]))
+    return found, lof

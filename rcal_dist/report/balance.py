@@ -34,6 +34,6 @@ def balance(run: RunFiles) -> dict[str, Any] | None:
         "heads": sum(len(mixture) == 1 for mixture in mixtures.values()),
         "tails": sum(len(mixture) > 1 for mixture in mixtures.values()),
         "audited": bool(found),
-        "imbalance": counts.max() / np.min(counts[counts > 0]),
+        "imbalance": counts.max() / np.min(counts[counts > 0]) if counts.any() else None,
         "classes": [row(label) for label in run.listed],
     }

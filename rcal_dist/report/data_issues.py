@@ -29,14 +29,14 @@ def data_issues(run: RunFiles) -> dict[str, Any]:
 
 
 def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
-    found, classes = run.findings, run.train.classes
+    found, classes, labelled = run.findings, run.train.classes, max(len(run.train.labelled), 1)
     wrong = _highest_first(found["mislabelled"], found["alternative_probability"])
     outliers = _highest_first(found["outlier"], found["outlier_probability"])
     pair_of = run.train.labels[wrong].astype(np.int64) * len(classes) + found["alternative_label"][wrong]
     pairs, counts = np.unique(pair_of, return_counts=True)
     return {
         "summary": run.json("audit", SUMMARY_FILE),
-        "rates": {kind: float(found[kind].sum()) / len(run.train.labelled) for kind in ("flips", "junk")},
+        "rates": {kind: float(found[kind].sum()) / labelled for kind in ("flips", "junk")},
         "informative": bool(found["informative"]),
         "wrong": [
             thumbnails.card(i)

@@ -10,13 +10,15 @@ from markupsafe import Markup, escape
 from rcal_dist.config import Config
 from rcal_dist.config.load import stored_settings
 from rcal_dist.config.schema import flatten
+from rcal_dist.data.audit_summary import class_problems, names_in_words
 from rcal_dist.data.run_datasets import dataset_specs
 from rcal_dist.data.run_files import RunFiles
 from rcal_dist.report.balance import balance
 from rcal_dist.report.data_issues import data_issues
 from rcal_dist.report.quality import quality
 from rcal_dist.report.training import training
-from rcal_dist.storage.layout import REPORT_FILE
+from rcal_dist.report.typical import typical
+from rcal_dist.storage.layout import REPORT_FILE, SUMMARY_FILE
 from rcal_dist.storage.run_folder import RunFolder, next_step
 
 MAX_TEXT_LENGTH = 1000
@@ -39,7 +41,7 @@ def write_report(config: Config) -> Path:
         "text": _shortened,
         "with_code": _with_code,
     }
-    settings = flatten(stored_settings(config))
+    settings, summary = flatten(stored_settings(config)), run.json("audit", SUMMARY_FILE)
     page = templates.get_template("page.html").render(
         config=config,
         train=run.train,
@@ -50,6 +52,9 @@ def write_report(config: Config) -> Path:
         quality=quality(run),
         data=data_issues(run),
         balance=balance(run),
+        typical=typical(run),
+        names=names_in_words(summary),
+        class_problems=class_problems(summary),
         training=training(run),
     )
     RunFolder(config.out).write_text(REPORT_FILE, page)

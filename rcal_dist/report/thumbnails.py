@@ -15,8 +15,8 @@ SIDE = 384
 class Thumbnails:
     """If a shard cannot be read, cards come without a picture, and `problem` says why."""
 
-    def __init__(self, dataset: Dataset, settings: Data) -> None:
-        self.dataset, self.reader = dataset, open_reader(dataset, settings)
+    def __init__(self, dataset: Dataset, settings: Data, side: int = SIDE) -> None:
+        self.dataset, self.reader, self.side = dataset, open_reader(dataset, settings), side
         self.keys = dataset.table(["key"])["key"]
         self.problem: str | None = None
 
@@ -30,7 +30,7 @@ class Thumbnails:
         if self.problem:
             return None
         try:
-            encoded = thumbnail(self.reader.read(sample), SIDE)
+            encoded = thumbnail(self.reader.read(sample), self.side)
         except UserError as error:
             self.problem = str(error)
             return None

@@ -81,6 +81,7 @@ def make_app(review: ReviewData) -> FastAPI:
             "classes": dataset.classes,
             "counts": dataset.class_counts.tolist(),
             "pairs": listing.pairs(),
+            "searchable": bool(listing.words),
             "command": review.command_line,
         }
 
@@ -91,6 +92,8 @@ def make_app(review: ReviewData) -> FastAPI:
 
     @app.get("/api/images")
     def images(query: Annotated[PageQuery, Query()]) -> Json:
+        if query.words:
+            listing.search(query.words)  # It may take seconds, in which other tabs can still save.
         with current():
             ids, total, following = listing.page(query, query.start, PAGE)
             return {"cards": shown(ids), "total": total, "next": following}

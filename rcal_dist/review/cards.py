@@ -32,7 +32,7 @@ def card(listing: Listing, image: int) -> dict[str, Any]:
         "key": state.keys[image].as_py(),
         "label": label,
         "suggested": other if suggests else None,
-        "reason": _reason(found, label, suggests, state.dataset.classes),
+        "reason": _reason(found, label, suggests, state.dataset.classes, _looks_like(listing, image)),
         "group": int(listing.group[image]),
         "verdict": verdict,
         "decided": decided if decided >= 0 else None,
@@ -40,7 +40,12 @@ def card(listing: Listing, image: int) -> dict[str, Any]:
     }
 
 
-def _reason(found: dict[str, Any], label: int, suggests: bool, classes: list[str]) -> str:
+def _looks_like(listing: Listing, image: int) -> str | None:
+    row = int(listing.review.rows[image])
+    return listing.words.looks_like(row) if listing.words and row >= 0 else None
+
+
+def _reason(found: dict[str, Any], label: int, suggests: bool, classes: list[str], phrase: str | None) -> str:
     def worded(likely: str, possible: str, probability: float) -> str:
         return f"{likely if probability > 0.5 else possible} ({min(probability, 0.99):.0%})"
 
@@ -49,7 +54,8 @@ def _reason(found: dict[str, Any], label: int, suggests: bool, classes: list[str
         name = classes[found["alternative_label"]]
         return worded(f"Looks like {name}", f"May be {name}", found["alternative_probability"])
     if score > DOUBTFUL and junk > score / 2:
-        return worded("Fits no class", "May fit no class", junk)
+        verdict = worded("Fits no class", "May fit no class", junk)
+        return f"{verdict}. Looks like {phrase}" if phrase else verdict
     if score > DOUBTFUL:
         return worded("Fits its label badly", "May be mislabelled", score)
     return "Fits its label" if label != UNKNOWN and score else ""

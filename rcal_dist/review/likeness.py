@@ -18,12 +18,31 @@ SECONDS_FOR_FIRST_PAGE = 1
 MOST_CLUSTERS, KMEANS_STEPS = 24, 15
 
 
-class Likeness:
+class UnitRows:
+    """A file of embeddings."""
+
+    def __init__(self, path: Path) -> None:
+        self.matrix, self.file = np.load(path, mmap_mode="r"), path.open("rb")
+        self.count, self.dim = self.matrix.shape
+
+    def read(self, rows: Rows) -> NDArray[np.float32]:
+        """As unit vectors. Read and not mapped, so that the file's pages do not count as this process's."""
+        if not self.matrix.flags.c_contiguous:
+            return _unit(self.matrix[rows].astype(np.float32))
+        width, runs = self.matrix.strides[0], np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        data = b"".join(
+            os.pread(self.file.fileno(), len(run) * width, self.matrix.offset + int(run[0]) * width)
+            for run in runs
+            if len(run)
+        )
+        return _unit(np.frombuffer(data, self.matrix.dtype).reshape(-1, self.dim).astype(np.float32))
+
+
+class Likeness(UnitRows):
     """A search scans SimHash sketches, and ranks the best by their cosine. Few images need no sketches."""
 
     def __init__(self, path: Path, folder: Path) -> None:
-        self.matrix, self.file = np.load(path, mmap_mode="r"), path.open("rb")
-        self.count, self.dim = self.matrix.shape
+        super().__init__(path)
         self.sketches: NDArray[np.uint64] | None = None
         self.indexed = 1.0 if self.count <= CANDIDATES else 0.0  # The share that is done.
         self.folder = OwnedFolder(folder)
@@ -76,18 +95,6 @@ class Likeness:
         order = np.argsort(-fits.max(1), kind="stable")
         members = (rows[order[fits.argmax(1)[order] == k]] for k in np.argsort(centres @ some.mean(0)))
         return [cluster for cluster in members if len(cluster)]
-
-    def read(self, rows: Rows) -> NDArray[np.float32]:
-        """As unit vectors. Read and not mapped, so that the file's pages do not count as this process's."""
-        if not self.matrix.flags.c_contiguous:
-            return _unit(self.matrix[rows].astype(np.float32))
-        width, runs = self.matrix.strides[0], np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        data = b"".join(
-            os.pread(self.file.fileno(), len(run) * width, self.matrix.offset + int(run[0]) * width)
-            for run in runs
-            if len(run)
-        )
-        return _unit(np.frombuffer(data, self.matrix.dtype).reshape(-1, self.dim).astype(np.float32))
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.errors import UserError
@@ -14,6 +14,7 @@ from rcal_dist.review.likeness import Likeness
 from rcal_dist.review.priority import in_order, is_suspect
 from rcal_dist.review.review_data import ReviewData
 from rcal_dist.review.state import Ids, State
+from rcal_dist.review.words import Results, Words
 from rcal_dist.storage.layout import REVIEW
 
 TYPICAL, PAIRS = 8, 50
@@ -27,6 +28,8 @@ class Filter(BaseModel):
     suggested: NonNegativeInt | None = None
     like: NonNegativeInt | None = None  # An image's id.
     cluster: NonNegativeInt | None = None  # Of the `label`.
+    words: str | None = Field(None, min_length=1, max_length=200)
+    reach: Literal["matches", "closest"] = "matches"  # Of the search for `words`.
 
 
 class Listing:
@@ -35,6 +38,7 @@ class Listing:
         self.found, self.labels = review.findings, review.dataset.labels
         self.order = in_order(self.labels, self.found, len(review.dataset.classes))
         self.likeness = Likeness(review.embeddings, review.folder / REVIEW) if review.embeddings else None
+        self.words = Words.of_run(review.folder)
         self._clusters: dict[int, list[Ids]] = {}
         # A group of duplicates is numbered by the id of one member. −1 is no group.
         original, copies = self.found["duplicate_of"], state.first_copies()
@@ -60,6 +64,11 @@ class Listing:
                 [self._ids[each] for each in self._require_likeness().clusters(rows)] if len(rows) else []
             )
         return self._clusters[label]
+
+    def search(self, words: str) -> Results:
+        if not self.words:
+            raise UserError("To search by words, the run must read the class names: add text.enabled=true.")
+        return self.words.search(words)
 
     def typical(self, label: int, besides: int) -> Ids:
         """The images of a label that are least likely to be wrong."""
@@ -110,6 +119,9 @@ class Listing:
         return self.likeness
 
     def _order(self, query: Filter) -> NDArray[Any]:
+        if query.words:
+            ids = self._ids[getattr(self.search(query.words), query.reach)]
+            return ids[ids >= 0]
         if query.like is not None:
             if (likeness := self._require_likeness()).indexed < 1:
                 raise UserError(

@@ -13,29 +13,42 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rcal_dist.console import warn
+from rcal_dist.data.dataset import Dataset
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped, UserError
-from rcal_dist.ingest.decided import FIRST_LABELS_FILE, before_corrections
+from rcal_dist.ingest.decided import DROPPED, FIRST_LABELS_FILE, before_corrections, rows_in
+from rcal_dist.job.dropped import with_dropped
+from rcal_dist.job.embedding import backbone_embedder, text_embedder
 from rcal_dist.job.job import Job
-from rcal_dist.job.results import stored_audit, stored_embeddings
-from rcal_dist.job.stage import Cost, Inputs, Stage
+from rcal_dist.job.results import stored_audit, stored_embeddings, stored_names
+from rcal_dist.job.stage import Cost, Inputs, Stage, names_stages
+from rcal_dist.job.targets import check_targets
 from rcal_dist.method import audit as method
 from rcal_dist.storage.findings_file import save_findings
-from rcal_dist.storage.layout import AUDIT_TABLES, FINDINGS_FILE
+from rcal_dist.storage.layout import AUDIT_TABLES, FINDINGS_FILE, SCRATCH
 from rcal_dist.storage.ledger import file_digest
 
 BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 
 
 def run(job: Job, folder: Path) -> None:
-    _save(job, examine(job, stored_embeddings(job)), folder)
+    embeddings, names = stored_embeddings(job), stored_names(job, job.world.device)
+    audited = job.unreviewed
+    if not (kept := np.isin(np.arange(len(audited)), rows_in(audited, job.train))).all():
+        embeddings = with_dropped(job, embeddings, kept, backbone_embedder(job), folder / SCRATCH / "embed")
+        if names:
+            images = with_dropped(job, names.images, kept, text_embedder(job), folder / SCRATCH / "text")
+            names = replace(names, images=images)
+    job.free_image_text()
+    _save(job, _examine(job, audited, embeddings, names), folder)
 
 
 def run_after_training(job: Job, folder: Path) -> None:
     found = stored_audit(job)
     if found.informative:  # Otherwise the trained features could only repeat the labels.
-        second = examine(job, stored_embeddings(job, "reembed"))
+        names = stored_names(job, job.world.device)
+        second = _examine(job, job.train, stored_embeddings(job, "reembed"), names)
         labels, verified = (torch.tensor(job.train.column(name)) for name in ("label", "verified"))
         found = method.revise(found, second, labels.long(), verified)
     _save(job, found, folder)
@@ -45,18 +58,22 @@ def _save(job: Job, found: method.Audit, folder: Path) -> None:
     job.world.on_main(lambda: save_findings(folder / FINDINGS_FILE, vars(found)))
 
 
-def examine(job: Job, embeddings: NDArray[Any]) -> method.Audit:
-    """The training set's labels, on these features of its images."""
-    train = job.train
-    labels, verified = train.labels, train.column("verified")
+def _examine(
+    job: Job, audited: Dataset, embeddings: NDArray[Any], names: method.Names | None
+) -> method.Audit:
+    """The findings for the training set. The features are by the ids of `audited`, which holds it."""
+    train, kept = job.train, rows_in(audited, job.train)
     # People correct the plainest errors, and without those the audit would take the rest for right labels.
-    first, trusted = before_corrections(job.unreviewed, train)
-    found = audit(embeddings, first, len(train.classes), job.world, job.config.seed, trusted)
-    if len(ids := np.flatnonzero(verified & ~trusted)):
+    first, trusted = before_corrections(job.unreviewed, audited)
+    trusted[kept] = before_corrections(job.unreviewed, train)[1]
+    found = audit(embeddings, first, len(train.classes), job.world, job.config.seed, trusted, names)
+    after, decided = np.full(len(first), DROPPED), np.ones(len(first), bool)
+    after[kept], decided[kept] = train.labels, train.column("verified") & ~trusted[kept]
+    if len(ids := np.flatnonzero(decided)):
         found = method.apply_decisions(
-            found, *(torch.from_numpy(x).long() for x in (ids, first[ids], labels[ids]))
+            found, *(torch.from_numpy(x).long() for x in (ids, first[ids], after[ids]))
         )
-    return found
+    return found.of_rows(torch.from_numpy(kept))
 
 
 def audit(
@@ -66,6 +83,7 @@ def audit(
     world: World,
     seed: int = 0,
     verified: NDArray[np.bool_] | None = None,
+    names: method.Names | None = None,
 ) -> method.Audit:
     def all_reduce(tensor: Tensor) -> Tensor:
         if world.any(preemption.requested()):
@@ -74,7 +92,7 @@ def audit(
 
     y = torch.from_numpy(labels.astype(np.int64)).to(world.device)
     trusted = torch.tensor(np.zeros(len(labels), bool) if verified is None else verified, device=y.device)
-    found = method.audit(embeddings, y, trusted, num_classes, world.own_rows, all_reduce, seed)
+    found = method.audit(embeddings, y, trusted, num_classes, world.own_rows, all_reduce, seed, names=names)
     if not found.informative:
         warn("The embeddings do not predict the labels, so the audit flags nothing. Use a stronger backbone.")
     return found
@@ -90,6 +108,7 @@ def _inputs(job: Job) -> Inputs:
 
 
 def _check(job: Job) -> None:
+    check_targets(job)
     if len(job.train.classes) > method.MAX_CLASSES:
         raise UserError(
             f"The audit takes at most {method.MAX_CLASSES:,} classes, not {len(job.train.classes):,}."
@@ -98,9 +117,9 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=3,
+    version=4,
     wanted=lambda config: config.audits_labels,
-    reads=lambda config: ["embed"],
+    reads=lambda config: ["embed", *names_stages(config)],
     inputs=_inputs,
     writes=(FINDINGS_FILE,),
     artifacts=AUDIT_TABLES,
@@ -116,7 +135,7 @@ AFTER_TRAINING = replace(
     STAGE,
     name="reaudit",
     wanted=lambda config: config.uses("teacher"),
-    reads=lambda config: ["audit", "reembed"],
+    reads=lambda config: ["audit", "reembed", *names_stages(config)],
     artifacts=(),
     run=run_after_training,
 )

@@ -15,15 +15,15 @@ from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
 from rcal_dist.evaluation import estimate, test_set
 from rcal_dist.ingest.decided import sampled_hashes
+from rcal_dist.job.embedding import Embedder, embed
 from rcal_dist.job.held_out import LEAST_HELD_OUT, Ids, folds, stored_held_out
-from rcal_dist.job.inference import gathered_outputs
+from rcal_dist.job.inference import backbone_view, gathered_outputs
 from rcal_dist.job.job import Job
 from rcal_dist.job.recipe import resolve
 from rcal_dist.job.results import stored_embeddings
 from rcal_dist.job.stage import Cost, Inputs, Stage
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages import head
-from rcal_dist.stages.embed import embed
 from rcal_dist.storage import atomic
 from rcal_dist.storage.layout import MODEL_FILE, PREDICTIONS_FILE, SCORES_FILE, SCRATCH
 from rcal_dist.storage.rows import take_rows
@@ -33,6 +33,8 @@ from rcal_dist.tracking.metrics_log import MetricsLog
 def run(job: Job, folder: Path) -> None:
     if job.test:
         _score_test_sets(job, folder)
+    elif len(job.train.labelled) < LEAST_HELD_OUT:
+        job.world.on_main(lambda: _write_no_score("There are too few images with a label", folder))
     elif job.config.finetune.head_only:
         job.world.on_main(lambda: _cross_validate(job.alone(), folder))
     else:
@@ -45,11 +47,11 @@ def _model(job: Job) -> Classifier:
 
 
 def _score_test_sets(job: Job, folder: Path) -> None:
-    model, frozen = _model(job), job.config.finetune.head_only
+    model, shared = _model(job), job.config.finetune.head_only and not job.config.pretrains_itself
+    embedder = Embedder("evaluate", model.encoder, backbone_view(job), np.float32, shared)
     readers = [open_reader(test, job.config.data) for test in job.tests]
     features = [
-        embed(job, model.encoder, reader, folder / SCRATCH / str(number), np.float32, frozen, "evaluate")
-        for number, reader in enumerate(readers)
+        embed(job, embedder, reader, folder / SCRATCH / str(number)) for number, reader in enumerate(readers)
     ]
 
     def write() -> None:
@@ -87,7 +89,7 @@ def _cross_validate(job: Job, folder: Path) -> None:
     if sum(map(len, chosen)) < LEAST_HELD_OUT or len(chosen[0]) == len(job.train.labelled):
         _write_no_score("There are too few images", folder)
         return
-    settings = resolve(job, len(job.train.labelled))
+    settings = resolve(job, len(job.training_ids))
     heads = head.train_heads(
         job, "cross-validation", settings, chosen, folder, MetricsLog(folder, writes=False)
     )

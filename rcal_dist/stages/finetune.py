@@ -76,12 +76,7 @@ def _reviser(job: Job) -> Reviser:
 
 
 def _training_ids(job: Job, held_out: Ids) -> Ids:
-    ids = np.arange(len(job.train)) if _learns_from_unlabelled(job.config) else job.train.labelled
-    return np.setdiff1d(ids, held_out)
-
-
-def _learns_from_unlabelled(config: Config) -> bool:
-    return config.uses("teacher") and config.uses("pseudo_labels")
+    return np.setdiff1d(job.training_ids, held_out)
 
 
 def _starts_from_prototypes(config: Config) -> bool:
@@ -110,7 +105,7 @@ def _inputs(job: Job) -> Inputs:
 
 def _check(job: Job) -> None:
     settings, batch_size = job.config.finetune, job.batch_size("finetune")
-    check_batch_size("finetune", batch_size, len(job.train.labelled), job.world.size, settings.accumulation)
+    check_batch_size("finetune", batch_size, len(job.training_ids), job.world.size, settings.accumulation)
     check_user_config(settings, job.world.device)
     with adapted(initial_encoder(job), settings.adapter_rank):
         pass
@@ -120,7 +115,8 @@ def _check(job: Job) -> None:
 
 def _cost(config: Config, sizes: Sizes) -> Cost:
     settings, labelled = config.finetune, int(sizes.class_counts.sum())
-    batch_size = config.batch_size("finetune", labelled)
+    images = sizes.images if config.learns_from_unlabelled else labelled
+    batch_size = config.batch_size("finetune", images)
     trained, fixed = 4 * len(sizes.class_counts) * sizes.dim, 0
     if settings.adapter_rank:
         fixed += sizes.backbone
@@ -129,7 +125,6 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
     if config.uses("teacher"):
         fixed += sizes.backbone
     state = fixed + (3 if optimizer_name(config) == "sgd" else 4) * trained  # Weights, gradients and moments.
-    images = sizes.images if _learns_from_unlabelled(config) else labelled
     images -= round(labelled * held_out_share(config, sizes.class_counts))
     return Cost(
         memory=state + sizes.activations * batch_size // (sizes.ranks * settings.accumulation),
@@ -141,7 +136,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=9,
+    version=10,
     wanted=lambda config: not config.finetune.head_only,
     reads=_reads,
     inputs=_inputs,

@@ -1,4 +1,4 @@
-"""Make the classifier, on stored features: its linear head, its prototypes and its outlier head.
+"""Make the classifier, on stored features: its linear head, prototypes, class names and outlier head.
 
 A frozen backbone's head is trained here, by one rank. A trained backbone brings its own.
 """
@@ -21,10 +21,11 @@ from rcal_dist.job.held_out import NO_IDS, Ids, stored_held_out
 from rcal_dist.job.inference import sample_ids
 from rcal_dist.job.job import Job
 from rcal_dist.job.recipe import recipe_inputs, resolve_once
-from rcal_dist.job.results import sampled_features, stored_audit, stored_embeddings
-from rcal_dist.job.stage import Cost, Sizes, Stage
-from rcal_dist.job.targets import targets, weighted_rows
+from rcal_dist.job.results import sampled_features, stored_audit, stored_embeddings, stored_names
+from rcal_dist.job.stage import Cost, Sizes, Stage, names_stages
+from rcal_dist.job.targets import check_targets, targets, weighted_rows
 from rcal_dist.method.audit.junk_detector import junk_detector
+from rcal_dist.method.distillation import name_classifier
 from rcal_dist.method.prototypes import prototype_classifier
 from rcal_dist.models.classifier import Classifier, Head, OutlierHead
 from rcal_dist.storage.layout import LOG_FILE, MODEL_FILE, RECIPE_FILE
@@ -47,7 +48,7 @@ def _classifier(job: Job, folder: Path) -> Classifier:
     config = job.config
     if config.finetune.head_only:
         model = Classifier(pretrained_encoder(job), job.train.classes, config.data.crop_fraction)
-        settings = resolve_once(job, "head", folder, len(job.train.labelled))
+        settings = resolve_once(job, "head", folder, len(job.training_ids))
         (model.head,) = train_heads(job, "head", settings, [NO_IDS], folder, job.metrics)
         features, held_out = stored_embeddings(job), NO_IDS
     else:
@@ -80,7 +81,7 @@ def train_heads(
         job.world.bf16,
     ).to(job.world.device)
     optimizer = finetune_optimizer(settings, task.head)
-    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, job.train.labelled)
+    sampler = Sampler(job.train.column("shard"), settings.batch_size, config.seed, job.training_ids)
     train_plainly(title, task, optimizer, sampler, folder, config, job.world, log)
 
     heads = [copy.deepcopy(blank) for _ in held_out]
@@ -93,12 +94,19 @@ def train_heads(
 
 @torch.no_grad()
 def finish(job: Job, head: Head, features: NDArray[np.floating], held_out: Ids) -> None:
-    """Average a trained head with the prototypes, and rule out the classes that have no image."""
-    if job.config.uses("prototypes"):
-        rows = weighted_rows(job, features, prototype_targets(job).without(held_out))
-        head.blend(*prototype_classifier(*rows), PROTOTYPE_SHARE)
-    # A balanced loss never pushes such a class down.
-    head.bias[job.train.class_counts == 0] = RULED_OUT
+    """Average a trained head with the prototypes, and add what the class names say."""
+    config, understood = job.config, torch.zeros(len(job.train.classes))
+    names = stored_names(job) if config.uses("audit") else None
+    if config.uses("prototypes") or names:
+        rows, means = weighted_rows(job, features, prototype_targets(job).without(held_out))
+    if config.uses("prototypes"):
+        head.blend(*prototype_classifier(rows, means), PROTOTYPE_SHARE)
+    if names:
+        understood, ids = stored_audit(job).name_understood, np.delete(np.arange(len(features)), held_out)
+        head.add(*name_classifier(features, torch.from_numpy(ids), means, names, understood))
+    # A balanced loss never pushes down a class without labels. It stays as far as its name is understood.
+    empty = torch.from_numpy(job.train.class_counts == 0)
+    head.bias[empty] += understood[empty].log().clamp_min(RULED_OUT)
 
 
 def prototype_targets(job: Job) -> Targets:
@@ -110,14 +118,14 @@ def prototype_targets(job: Job) -> Targets:
     if config.finetune.head_only or not config.uses("audit"):
         return trained
     found = stored_audit(job, "reaudit" if config.uses("teacher") else "audit")
-    trust = found.fitting_weight * torch.from_numpy(job.train.labels != UNKNOWN)
+    trust = found.fitting_weight.where(torch.from_numpy(job.train.labels != UNKNOWN), trained.weights[:, 0])
     return Targets(trained.classes[:, :1], trust[:, None])
 
 
 def _reads(config: Config) -> list[str]:
     stages = ["embed"] if config.finetune.head_only else ["finetune", "reembed"]
     if config.uses("audit"):
-        stages.append("audit")
+        stages += ["audit", *names_stages(config)]
     if config.uses("teacher"):
         stages.append("reaudit")
     if config.uses("calibration") and config.finetune.head_only:
@@ -126,24 +134,23 @@ def _reads(config: Config) -> list[str]:
 
 
 def _check(job: Job) -> None:
+    check_targets(job)
     if job.config.finetune.head_only:
-        check_batch_size("finetune", job.batch_size("finetune"), len(job.train.labelled), ranks=1)
+        check_batch_size("finetune", job.batch_size("finetune"), len(job.training_ids), ranks=1)
         if job.config.starts_from_scratch:
             warn("The backbone is frozen at random weights. Set model.pretrained=true or model.weights.")
 
 
 def _cost(config: Config, sizes: Sizes) -> Cost:
     settings, weights = config.finetune, 4 * len(sizes.class_counts) * sizes.dim
-    labelled = int(sizes.class_counts.sum())
-    steps = (
-        settings.epochs * (labelled // config.batch_size("finetune", labelled)) if settings.head_only else 0
-    )
+    images = sizes.images if config.learns_from_unlabelled else int(sizes.class_counts.sum())
+    steps = settings.epochs * (images // config.batch_size("finetune", images)) if settings.head_only else 0
     return Cost(memory=sizes.backbone + 4 * weights, disk=2 * (sizes.backbone + 2 * weights), steps=steps)
 
 
 STAGE = Stage(
     name="head",
-    version=1,
+    version=2,
     wanted=lambda config: True,
     reads=_reads,
     inputs=recipe_inputs,

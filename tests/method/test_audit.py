@@ -10,7 +10,7 @@ from rcal_dist.ingest.derive import add_noise
 from rcal_dist.method.audit import space
 from rcal_dist.method.audit.evidence import Fit, Rows, nearest_mean, ridge_regression
 from rcal_dist.method.audit.noise import NoiseModel
-from rcal_dist.method.audit.transitions import PRIOR_ROWS, Transitions
+from rcal_dist.method.audit.transitions import DISCOUNT, PRIOR_ROWS, Transitions
 from rcal_dist.stages.audit import audit
 
 COUNTS = [800, 400, 200, 100, 50, 25]
@@ -103,7 +103,7 @@ def test_evidence_equals_refitting_without_the_row():
         torch.from_numpy(embeddings).float(),
     )
     units, targets = fitted.unit(z), torch.eye(3)[y]
-    fit = Fit(fitted, 60, targets.T @ units, targets.sum(0), None, None, last_round=False)
+    fit = Fit(fitted, 60, targets.T @ units, targets.sum(0), torch.arange(60), y, torch.ones(60), None)
     rows = Rows(torch.arange(60), z, units, y, torch.ones(60), fitted.measure(z)[1])
     cosine, outputs = nearest_mean(fit)(rows), ridge_regression(fit)(rows)
 
@@ -129,13 +129,16 @@ def test_the_transition_matrix_and_the_posteriors_follow_their_equations():
     np.add.at(joint, (labels, labels), 1 - wrong)
     np.add.at(joint, (alternatives, labels), wrong)
     rate, landing = (wrong.sum() + 0.5) / 901, (np.bincount(labels, wrong) + 1) * (1 - np.eye(3))
-    transitions = joint + PRIOR_ROWS * (
-        (1 - rate) * np.eye(3) + rate * landing / landing.sum(1, keepdims=True)
+    pattern, others = landing / landing.sum(1, keepdims=True), 1 - np.eye(3)
+    transitions = (
+        joint + DISCOUNT * (2 * pattern - others) + PRIOR_ROWS * ((1 - rate) * np.eye(3) + rate * pattern)
     )
     transitions /= transitions.sum(1, keepdims=True)
 
     y, doubt = torch.tensor(labels), torch.tensor(wrong).float()
-    model = NoiseModel(torch.tensor(counts).float(), torch.tensor([2.0, 0.5]), *torch.ones(2, 2))
+    model = NoiseModel(
+        torch.tensor(counts).float(), torch.ones(3), torch.tensor([2.0, 0.5]), *torch.ones(2, 2)
+    )
     model.transitions = Transitions.fit(y, torch.tensor(alternatives), 1 - doubt, doubt, torch.ones(3))
     np.testing.assert_allclose(model.transitions.likelihood(torch.arange(3)).T, transitions, atol=1e-5)
 

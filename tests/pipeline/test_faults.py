@@ -9,7 +9,8 @@ import pytest
 from safetensors.torch import load_file
 
 from rcal_dist.distributed import work_queue
-from rcal_dist.stages import calibrate, embed
+from rcal_dist.job import embedding
+from rcal_dist.stages import calibrate
 from rcal_dist.tasks.moco import MoCo
 from rcal_dist.training import loader
 from tests import kill_at_random
@@ -101,7 +102,7 @@ def stopping_after_one_part(title, *arguments):
 
 @pytest.mark.parametrize(
     ("title", "module", "function"),
-    [("embed", embed, "write_rows"), ("calibrate: fit", calibrate, "_fit")],
+    [("embed", embedding, "write_rows"), ("calibrate: fit", calibrate, "_fit")],
 )
 def test_embedding_and_calibration_resume_by_part(
     tiny, tmp_path, paper_run, monkeypatch, title, module, function

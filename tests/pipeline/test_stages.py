@@ -139,7 +139,7 @@ PRESET_SOURCES = {
 
 
 @pytest.mark.parametrize("preset", sorted({path.stem for path in PRESETS.glob("*.yaml")} - {"demo"}))
-def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset):
+def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset, text_model):
     write, options = PRESET_SOURCES[preset]
     root = write(tmp_path / "root")
     for split in "train", "test":
@@ -150,6 +150,7 @@ def test_presets_train_on_a_miniature_of_their_layout(tmp_path, preset):
         "finetune.batch_size=8",
         "tracking.enabled=false",
         "model.pretrained=false",
+        text_model,
     ]
     if preset not in ("quickstart", "best"):
         settings += ["pretrain.epochs=1", "pretrain.batch_size=8", "calibrate.samples_per_class=8"]

@@ -26,7 +26,9 @@ def test_they_change_nothing_for_the_others_and_get_suggestions():
     assert found.attrs["classes"] == alone.attrs["classes"]
     assert (found.suggested_label == truth)[hidden & (truth != JUNK)].mean() > 0.95
     assert ((found.outlier_probability > 0.5) == (truth == JUNK))[hidden].mean() > 0.95
-    assert not found.is_issue[hidden].any() and found.duplicate_of.iloc[-1] == 1
+    junk = hidden & (found.outlier_probability > 0.5)
+    assert (found.is_issue == junk)[hidden].all() and (found.issue[junk] == "outlier").all()
+    assert found.suggested_label[junk].isna().all() and found.duplicate_of.iloc[-1] == 1
 
 
 def test_the_order_of_rows_and_classes_changes_nothing():

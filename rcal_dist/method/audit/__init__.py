@@ -2,15 +2,18 @@
 
 The terms in `evidence` score each row's classes without using that row's label. EM fits their weights, the
 true class counts and a transition matrix T[true, given] to the given labels. `junk` adds an outcome beside
-the K classes, and Bayes' rule gives each row's posterior over all K + 1.
+the K classes, and Bayes' rule gives each row's posterior over all K + 1. If there are `names`, they are one
+more term for the classes, and one more piece of evidence for junk.
 
 The terms are then refitted with doubtful rows weighted down. They never train on a suggested label: with
 relabelling, rare classes drift into their large neighbors.
 """
 
 from rcal_dist.method.audit.findings import Audit, apply_decisions
+from rcal_dist.method.audit.names import Names
 from rcal_dist.method.audit.revision import Reviser, revise
-from rcal_dist.method.audit.rounds import MAX_CLASSES
 from rcal_dist.method.audit.run import audit
 
-__all__ = ["MAX_CLASSES", "Audit", "Reviser", "apply_decisions", "audit", "revise"]
+MAX_CLASSES = 10_000
+
+__all__ = ["MAX_CLASSES", "Audit", "Names", "Reviser", "apply_decisions", "audit", "revise"]

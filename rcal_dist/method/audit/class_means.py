@@ -35,6 +35,11 @@ class ClassMeans:
         # A row with no other to compare with fits as a usual member does.
         return (dots + 1e-2 * self.lengths[classes] ** 2) / (others + 1e-2) / self.lengths[classes]
 
+    def distance(self, units: Tensor, classes: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+        """[B]: the same as a Euclidean distance."""
+        length = self.lengths[classes]
+        return (1 - 2 * length * self.fit(units, classes, labels, weight) + length**2).relu().sqrt()
+
 
 class Labelled(NamedTuple):
     embeddings: Embeddings

@@ -3,16 +3,15 @@
 The noise model sums the terms, with a weight for each that EM fits.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rcal_dist.method.audit.space import AllReduce, Space, read, sample_rows
+from rcal_dist.method.audit.space import AllReduce, Embeddings, Space, Subset, blocks, read, sample_rows
 
-SATURATION = 1.5  # In cosines of a typical member to its class.
 SCALE_ROWS = 1024
 
 
@@ -34,9 +33,17 @@ class Fit(NamedTuple):
     num_rows: int
     sums: Tensor  # [K, d] Of weight · x under each label, over all ranks.
     weight_sums: Tensor  # [K]
-    rows: Callable[[], Iterator[Rows]]  # Another pass over this rank's labelled rows.
+    ids: Tensor  # [n] This rank's labelled rows, by the dataset's id.
+    labels: Tensor  # [n]
+    weight: Tensor  # [n]
     all_reduce: AllReduce
-    last_round: bool
+
+    def class_sums(self, features: Embeddings, change: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        """[K, d]: of weight · change(row of `features`) under each label, over all ranks."""
+        sums = torch.zeros(len(self.weight_sums), change(torch.zeros(1, features.shape[1])).shape[1])
+        for at, x in blocks(Subset.of(features, self.ids), torch.arange(len(self.ids))):
+            sums.index_add_(0, self.labels[at], change(x) * self.weight[at, None])
+        return self.all_reduce(sums)
 
 
 Scorer = Callable[[Rows], Tensor]  # → logits [B, K]
@@ -52,27 +59,25 @@ class Term(NamedTuple):
 
 
 def nearest_mean(fit: Fit) -> Scorer:
-    """The cosine to each class's mean, which is fair to rare classes.
-
-    In the last round it saturates, since a row that fits two classes well may be of either. Earlier rounds
-    need the whole difference, to clear a class's mean of the rows of a similar class.
-    """
-    lengths = (fit.sums.square().sum(1) + 1e-3).sqrt()
-    directions = fit.sums / lengths[:, None]
-    limit = SATURATION * (lengths.sum() / fit.weight_sums.sum()).clamp_min(0.05)
+    """The cosine to each class's mean, which is fair to rare classes."""
+    directions = fit.sums * (fit.sums.square().sum(1, keepdim=True) + 1e-3).rsqrt()
 
     def logits(rows: Rows) -> Tensor:
-        cosines = rows.x @ directions.T
-        cosines.scatter_(1, rows.labels[:, None], left_out_cosine(fit, rows, rows.labels)[:, None])
-        return cosines.div_(limit).tanh_().mul_(limit) if fit.last_round else cosines
+        others = fit.sums[rows.labels] - rows.weight[:, None] * rows.x
+        left_out = torch.linalg.vecdot(rows.x, others) * (others.square().sum(1) + 1e-3).rsqrt()
+        return (rows.x @ directions.T).scatter_(1, rows.labels[:, None], left_out[:, None])
 
     return logits
 
 
-def left_out_cosine(fit: Fit, rows: Rows, classes: Tensor) -> Tensor:
-    """[B]: from each row to the mean of one class, with the row left out of that mean."""
-    others = fit.sums[classes] - (rows.weight * (classes == rows.labels))[:, None] * rows.x
-    return torch.linalg.vecdot(rows.x, others) * (others.square().sum(1) + 1e-3).rsqrt()
+def second_features(features: Embeddings, space: Space) -> Term:
+    """`nearest_mean` on another encoder's features [N, D], by the dataset's id."""
+
+    def fit(labelled: Fit) -> Scorer:
+        scorer = nearest_mean(labelled._replace(sums=labelled.class_sums(features, space.unit)))
+        return lambda rows: scorer(rows._replace(x=space.unit(read(features, rows.ids))))
+
+    return Term(fit, prior_deviation=15)
 
 
 def ridge_regression(fit: Fit) -> Scorer:

@@ -1,17 +1,32 @@
 """From probabilities to findings: flags, suggestions, training weights, and each class's error counts."""
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from rcal_dist.method.audit.junk import deviations
 from rcal_dist.method.audit.noise import Beliefs
 from rcal_dist.method.audit.transitions import largest_pairs, places_within, sum_by
 from rcal_dist.method.trust import fitting_weight, training_weight
 
 PROTECTED_ROWS = 3
+SUPPORT_POWER = 3.0
 CONFUSIONS_LISTED = 3
+BY_ROW = (
+    "score",
+    "outlier_probability",
+    "mislabelled",
+    "outlier",
+    "alternative_label",
+    "alternative_probability",
+    "outlier_score",
+    "weight",
+)
+
+
+def _unknown() -> Tensor:
+    return torch.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -33,11 +48,23 @@ class Audit:
     confused_with: Tensor  # [K, 3] The classes that most of those flips belong to.
     confused_count: Tensor  # [K, 3] Expected flips from each of them.
     informative: Tensor  # bool. If the embeddings do not predict the labels, nothing is flagged.
-    term_weights: Tensor = field(default_factory=lambda: torch.zeros(0))  # Fitted, with the extra terms last.
+    # These are empty if they are not known.
+    term_weights: Tensor = field(default_factory=_unknown)  # Fitted, with the extra terms last.
+    overlaps_with: Tensor = field(default_factory=_unknown)  # [K] A class that it cannot be told from, or -1.
+    name_agrees: Tensor = field(default_factory=_unknown)  # [K] Rows whose best name is this, their label's.
+    name_understood: Tensor = field(default_factory=_unknown)  # [K] From 0 to 1: how far each name counted.
 
     @property
     def flagged(self) -> Tensor:
         return self.mislabelled | self.outlier
+
+    def of_rows(self, ids: Tensor) -> Self:
+        """For these rows alone, in rising order. The first copy that is left becomes the original."""
+        group = torch.where(self.duplicate_of >= 0, self.duplicate_of, torch.arange(len(self.score)))[ids]
+        places = torch.arange(len(ids))
+        first = torch.full_like(self.duplicate_of, len(ids)).scatter_reduce_(0, group, places, "amin")[group]
+        by_row = {name: getattr(self, name)[ids] for name in BY_ROW}
+        return replace(self, **by_row, duplicate_of=torch.where(first < places, first, -1))
 
     @property
     def fitting_weight(self) -> Tensor:
@@ -52,7 +79,7 @@ def make_findings(
     beliefs: Beliefs,
     junk: Tensor,
     support: Tensor,
-    distance: Tensor,
+    outlier_score: Tensor,
     informative: bool,
 ) -> Audit:
     flip = (1 - junk) * beliefs.wrong
@@ -66,7 +93,7 @@ def make_findings(
     )
 
     weight = training_weight(doubt, sum_by(labels, 1 - doubt, size)[labels])
-    weight = weight.maximum((support * (1 - junk)).square()) * ~outlier
+    weight = weight.maximum((support**SUPPORT_POWER * (1 - junk)).square()) * ~outlier
 
     listed = min(CONFUSIONS_LISTED, size)
     confused_with, confused_count = largest_pairs(
@@ -79,7 +106,7 @@ def make_findings(
         outlier=outlier,
         alternative_label=beliefs.alternative,
         alternative_probability=of_alternative,
-        outlier_score=deviations(distance),
+        outlier_score=outlier_score,
         duplicate_of=torch.full_like(labels, -1),
         weight=weight,
         class_sizes=counted.class_sizes(labels, 1 - junk * can_flag, size),
@@ -91,8 +118,18 @@ def make_findings(
     )
 
 
+def as_junk(found: Audit, ids: Tensor, labels: Tensor) -> Audit:
+    """The findings with these rows as junk. They were audited without their `labels`."""
+    values = {"score": 1, "outlier_probability": 1, "outlier": 1, "alternative_probability": 0}
+    return replace(
+        found,
+        **{name: getattr(found, name).index_fill(0, ids, value) for name, value in values.items()},
+        junk=found.junk + labels[labels >= 0].bincount(minlength=len(found.junk)),
+    )
+
+
 def apply_decisions(found: Audit, ids: Tensor, before: Tensor, after: Tensor) -> Audit:
-    """The findings once a person has given these rows, audited under `before`, their true labels."""
+    """The findings once a person has given these rows, audited under `before`, their labels, or −1."""
     size, was_labelled, label = len(found.flips), before >= 0, before.clamp_min(0)
     wrong, junk, moved = (
         column[ids] * was_labelled
@@ -106,7 +143,7 @@ def apply_decisions(found: Audit, ids: Tensor, before: Tensor, after: Tensor) ->
         found,
         **{name: getattr(found, name).index_fill(0, ids, 0) for name in cleared},
         weight=found.weight.index_fill(0, ids, 1),
-        class_sizes=(found.class_sizes - presumed).relu() + after.bincount(minlength=size),
+        class_sizes=(found.class_sizes - presumed).relu() + after[after >= 0].bincount(minlength=size),
         flips=(found.flips - sum_by(label, wrong - junk, size)).relu(),
         junk=(found.junk - sum_by(label, junk, size)).relu(),
         confused_count=found.confused_count.index_add(0, label, -listed).relu(),

@@ -1,160 +1,105 @@
-"""The probability that a row is of no class. Three estimates give its odds, and the highest is used.
+"""The probability that a row is of no class: one more outcome of the noise model.
 
-By labels: junk's label is random, so there is junk at the fits where labels stop agreeing with predictions.
-This misses junk that resembles its label, and junk that could pass for a hard example.
-
-By decoys (the target–decoy method, Elias and Gygi, 2007): a row whose class is hidden is junk to the other
-classes, so its fit to them shows how junk fits. This overrates junk where classes overlap, so it is
-discounted unless the labels of the supposed junk look random.
-
-By distance: a row many deviations from its class is junk, even if there is too little junk to fit a model to.
+Its prior odds rise with the row's distance from its class. Bayes' rule adds the evidence of the label and of
+the class's name. The odds are fitted to the labels, and to decoys (Elias and Gygi, 2007): a row whose class
+is hidden is junk to the other classes, so its distance from them shows how far junk lies.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rcal_dist.method.audit.posterior_mode import posterior_mode
 from rcal_dist.method.audit.transitions import sum_by
 
-PRIOR_ROWS = 10.0  # With less junk than this, it is presumed to take labels as other rows do.
-PRIOR_TYPICAL_ROWS = 30.0
-# The decoys' estimate is halved if only this share of its junk has random labels, by each statistic. Less is
-# asked of Somers' D, because real junk often resembles its label.
-NEEDED_BY_KAPPA, NEEDED_BY_SOMERS_D, FADE = 0.5, 0.2, 0.2
-FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
+PRIOR_ROWS = 10.0  # With less junk than this, every label is presumed to have the same share of it.
+EM_STEPS = 5
+
+
+class Parameters(NamedTuple):
+    """Slopes are before a softplus, and shares are log odds."""
+
+    bias: Any
+    distance_slope: Any
+    like_junk_slope: Any
+    share: Any  # Of all rows, as the decoys show it.
+    on_topic: Any  # The share of the junk that is labelled as a member would be. The rest has random labels.
+    shows_by_name: Any  # The share of the junk that fits its class's name badly.
+    random_members: Any  # The share of the members that has random labels: flips, at any distance.
+
+
+START = Parameters(-2, 3, 0, -2, 0, 0, -3)  # With some junk, since at none the gradient vanishes.
+PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, 0, -3)
+PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 2, 2)
 
 
 class JunkFeatures(NamedTuple):
-    """Each is [N]. A fit is the plain cosine to a class's mean: centring would remove what classes share."""
+    """Each is [N]."""
 
-    predicted: Tensor  # The likeliest class before the label is seen.
-    fit: Tensor  # To that class.
-    whitened_fit: Tensor  # The same in the audit's space.
-    distance: Tensor  # In that space, to the class's axis.
-    like_junk: Tensor  # Ridge regression on the last round's junk.
-    labelled_fit: Tensor  # To the likeliest class after the label is seen.
-    decoy_fit: Tensor  # The same with that class hidden, under a random label.
-    of_label: Tensor  # The label's probability if the row is of some class.
-    concordance: Tensor  # Somers' D of the label's logit against that of a random label.
+    distance: Tensor  # To the mean of the likeliest class.
+    decoy_distance: Tensor  # The same with that class hidden, under a random label.
+    like_junk: Tensor  # Ridge regression on the other rows' junk of the last round.
+    random_label: Tensor  # The label's log likelihood ratio: drawn at random, against given to a member.
+    by_name: Tensor  # The log likelihood ratio of the fit to the class's name: junk against member.
 
 
-def junk_probability(
-    features: JunkFeatures, labels: Tensor, given: Tensor, earlier: Tensor, sample: Tensor
-) -> Tensor:
-    """[N], from models fitted on the rows `sample`. `earlier` [N] is the last round's result."""
-    # Measured against its class's typical members, or a class with many flips would come to look like junk.
-    typical, size = (1 - earlier) * (features.whitened_fit > features.whitened_fit.median()), len(given)
-    usual = sum_by(features.predicted, typical * features.like_junk, size)
-    usual /= sum_by(features.predicted, typical, size) + PRIOR_TYPICAL_ROWS
-    fits = torch.stack(
-        [features.fit, features.whitened_fit, usual[features.predicted] - features.like_junk], 1
+def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor) -> Tensor:
+    """[N], from a model fitted on the rows `sample`. `given` [K] counts the labels."""
+    distance, decoy_distance = _standardised(torch.stack([features.distance, features.decoy_distance]))
+    features = features._replace(
+        distance=distance, decoy_distance=decoy_distance, like_junk=_standardised(features.like_junk)
     )
-    middle, spread = fits[sample].mean(0), fits[sample].std(0, correction=0) + 1e-6
-    fits = fits.sub_(middle).div_(spread)
-    labelled, decoy = ((fit - middle[0]) / spread[0] for fit in (features.labelled_fit, features.decoy_fit))
-
-    def label_evidence(junk: Tensor) -> Tensor:
-        return label_shares(junk, labels, given)[labels].log() - features.of_label.log()
-
-    by_decoys = _by_decoys(labelled[sample], decoy[sample])
-    sampled = JunkFeatures(*(column[sample] for column in features))
-    credit = _decoy_reliability(by_decoys(fits[sample, 0]).sigmoid(), sampled, labels[sample], size)
-    by_distance = LOG_ODDS_A_DEVIATION * (deviations(features.distance) - FAR_DEVIATIONS)
-    by_labels, junk = _by_labels(fits[sample], label_evidence(earlier)[sample]), earlier
-    log_odds = torch.stack([by_labels(fits), by_decoys(labelled) + credit.log(), by_distance]).amax(0)
-    for _ in range(5):  # EM for each label's share of the junk.
-        junk = (log_odds + label_evidence(junk)).sigmoid()
+    loss = partial(_loss, JunkFeatures(*(column[sample].double() for column in features)))
+    theta = Parameters(*posterior_mode(loss, START, PRIOR_MEAN, PRIOR_DEVIATION))
+    log_odds, shares = _prior(theta, features) + _evidence(theta, features), given / given.sum()
+    junk = log_odds.sigmoid()
+    for _ in range(EM_STEPS):  # For each label's share of the junk.
+        of_junk = (sum_by(labels, junk, len(given)) + PRIOR_ROWS * shares) / (junk.sum() + PRIOR_ROWS)
+        junk = (log_odds + (of_junk / shares)[labels].log()).sigmoid()
     return junk
 
 
-def label_shares(junk: Tensor, labels: Tensor, given: Tensor) -> Tensor:
-    """[K]: the probability that a junk row has each label."""
-    landing = sum_by(labels, junk, len(given)) + PRIOR_ROWS * given / given.sum()
-    return landing / landing.sum()
+def _loss(rows: JunkFeatures, values: Tensor) -> Tensor:
+    theta = Parameters(*values)
+    prior = _prior(theta, rows)
+    of_member = _log_mixture(theta.random_members, rows.random_label)
+    of_evidence = F.softplus(prior) - torch.logaddexp(of_member, prior + _evidence(theta, rows))
+    # If junk lies as decoys do, the rows' density over the decoys' is P(junk) / P(junk | distance).
+    at_row, at_decoy = (
+        F.logsigmoid(theta.share) - F.logsigmoid(_by_distance(theta, distance))
+        for distance in (rows.distance, rows.decoy_distance)
+    )
+    # Where decoys pass for members, any share of junk fits. So a junk row costs the share that do, in nats.
+    cost = (rows.decoy_distance < rows.distance.median()).double().mean()
+    return (of_evidence + F.softplus(-at_row) + F.softplus(at_decoy) + cost * prior.sigmoid()).sum()
 
 
-def distance_to_axis(length: Tensor, cosine: Tensor) -> Tensor:
-    """From a row of this length to the ray through its class's mean."""
-    return length * (1 - cosine.clamp(0, 1) ** 2).sqrt()
+def _by_distance(theta: Parameters, distance: Tensor) -> Tensor:
+    return theta.bias + F.softplus(theta.distance_slope) * distance
 
 
-def deviations(distance: Tensor, among: Tensor | None = None) -> Tensor:
+def _prior(theta: Parameters, rows: JunkFeatures) -> Tensor:
+    """The log odds of junk, before the label and the name are seen."""
+    return _by_distance(theta, rows.distance) + F.softplus(theta.like_junk_slope) * rows.like_junk
+
+
+def _evidence(theta: Parameters, rows: JunkFeatures) -> Tensor:
+    return _log_mixture(-theta.on_topic, rows.random_label) + _log_mixture(theta.shows_by_name, rows.by_name)
+
+
+def _log_mixture(log_odds: Tensor, log_ratio: Tensor) -> Tensor:
+    """The log likelihood ratio of a witness that speaks with these odds, and otherwise says nothing."""
+    return F.softplus(log_odds + log_ratio) - F.softplus(log_odds)
+
+
+def _standardised(values: Tensor) -> Tensor:
+    return (values - values.mean()) / (values.std(correction=0) + 1e-6)
+
+
+def deviations(distance: Tensor, among: Tensor) -> Tensor:
     """Robust z-scores, by the median and the median absolute deviation of `among`."""
-    among = distance if among is None else among
     middle = among.median()
     return (distance - middle) / (1.4826 * (among - middle).abs().median()).clamp_min(0.05 * middle + 1e-6)
-
-
-def _by_labels(fits: Tensor, label_evidence: Tensor) -> Callable[[Tensor], Tensor]:
-    """The log odds of junk as a falling, linear function of the fits [N, 3], by the labels' likelihood.
-
-    Random labels that come at the same rate at every fit are flips, and have a parameter of their own.
-    """
-
-    def log_odds(theta: Tensor, fits: Tensor) -> Tensor:
-        return theta[1] - fits @ theta[2:].exp()
-
-    def loss(theta: Tensor) -> Tensor:
-        odds = log_odds(theta, fits.double())
-        of_member = F.softplus(theta[0] + label_evidence) - F.softplus(theta[0])
-        return (F.softplus(odds) - torch.logaddexp(of_member, odds + label_evidence)).sum()
-
-    theta = most_probable(loss, means=[-3, -6, 1, 0, 0], deviations=[2, 5, 1, 1, 1])
-    return lambda fits: log_odds(theta, fits)
-
-
-def _by_decoys(real: Tensor, decoys: Tensor) -> Callable[[Tensor], Tensor]:
-    """The log odds of junk by fit. The rows' density over the decoys' is junk's share + exp(a + b · fit)."""
-
-    def loss(theta: Tensor) -> Tensor:
-        ratio = torch.logaddexp(theta[0], theta[1] + theta[2].exp() * torch.stack([real, decoys]).double())
-        return (F.softplus(-ratio[0]) + F.softplus(ratio[1])).sum()
-
-    theta = most_probable(loss, means=[-3, 2, 1], deviations=[3, 10, 1])
-    return lambda fit: theta[0] - theta[1] - theta[2].exp() * fit
-
-
-def _decoy_reliability(junk: Tensor, features: JunkFeatures, labels: Tensor, size: int) -> Tensor:
-    """From 0 to 1: whether the labels are as random as these probabilities of junk say that they are."""
-
-    def kappa(weight: Tensor) -> Tensor:
-        """Cohen's: the agreement of labels and predictions, beyond chance."""
-        weight = weight / weight.sum().clamp_min(1e-30)
-        chance = sum_by(features.predicted, weight, size) @ sum_by(labels, weight, size)
-        return (weight @ (features.predicted == labels).float() - chance) / (1 - chance).clamp_min(1e-6)
-
-    def somers_d(weight: Tensor) -> Tensor:
-        """Tells hard rows from junk: their label is not the prediction either, but its logit is high."""
-        return weight @ features.concordance / weight.sum().clamp_min(1e-30)
-
-    def credit(agreement: Callable[[Tensor], Tensor], needed: float) -> Tensor:
-        """Compares the share of random labels with that of supposed junk, in sure and in doubtful rows."""
-        usual = agreement(1 - junk).clamp_min(1e-6)
-        surest, in_doubt = (
-            (1 - agreement(weight) / usual) / (weight @ junk / weight.sum())
-            for weight in (junk**4 + 1e-30, junk * (1 - junk) + 1e-30)
-        )
-        return ((surest.minimum(in_doubt) - needed) / FADE + 0.5).nan_to_num().clamp(0, 1)
-
-    # Somers' D of a few rows varies too much to use.
-    by_somers_d = credit(somers_d, NEEDED_BY_SOMERS_D) if junk.sum() >= PRIOR_ROWS else 1
-    return credit(kappa, NEEDED_BY_KAPPA) * by_somers_d
-
-
-def most_probable(loss: Callable[[Tensor], Tensor], means: list[float], deviations: list[float]) -> Tensor:
-    """The parameters with the least negative log likelihood `loss`, under independent normal priors."""
-    mean, deviation = torch.tensor([means, deviations], dtype=torch.float64)
-    theta = mean.clone().requires_grad_()
-    optimizer = torch.optim.LBFGS([theta], max_iter=50, tolerance_change=1e-7, line_search_fn="strong_wolfe")
-
-    def step() -> Tensor:
-        optimizer.zero_grad()
-        value = loss(theta) + ((theta - mean) / deviation).square().sum() / 2
-        value.backward()
-        return value
-
-    optimizer.step(step)
-    return theta.detach().float()

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rcal_dist.method.audit.class_means import ClassMeans, Labelled
-from rcal_dist.method.audit.junk import most_probable
+from rcal_dist.method.audit.posterior_mode import posterior_mode
 from rcal_dist.method.audit.space import blocks, sample_rows
 
 LEAST_OUTLIER_SHARE = 0.05
@@ -35,6 +35,6 @@ def junk_detector(rows: Labelled, classes: ClassMeans, junk: Tensor) -> tuple[Te
         real, hidden = theta[0] - theta[1].exp() * (torch.stack([best, decoy]) - best.mean()) / spread
         return (F.softplus(real) - junk * real + decoy_weight * F.softplus(-hidden)).sum()
 
-    bias, log_slope = most_probable(loss, means=[-4, 1], deviations=[5, 1])
+    bias, log_slope = posterior_mode(loss, start=[-4, 1], means=[-4, 1], deviations=[5, 1])
     slope = log_slope.exp() / spread
     return slope.float() * directions, (bias + slope * best.mean()).float()

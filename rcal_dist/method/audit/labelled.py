@@ -1,16 +1,26 @@
 """The labelled rows, which the audit is fitted on, and how the ranks share the passes over them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, replace
+from typing import Self
 
-from numpy.typing import NDArray
 from torch import Tensor
 
+from rcal_dist.method.audit.chance import beats_chance
 from rcal_dist.method.audit.evidence import Rows
-from rcal_dist.method.audit.space import AllReduce, Embeddings, Space, blocks, fit_space, sample_rows
+from rcal_dist.method.audit.space import (
+    AllReduce,
+    Embeddings,
+    Space,
+    Subset,
+    blocks,
+    fit_space,
+    read,
+    sample_rows,
+)
 
 CELLS = 2**21  # Rows × classes that are held at once.
+CHANCE_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,7 @@ class LabelledSet:
     embeddings: Embeddings  # [L, D]
     labels: Tensor
     verified: Tensor  # bool
+    guessed: Tensor  # bool. The label comes from the class names, and not from the user.
     shuffled_labels: Tensor
     length: Tensor  # Of each whitened row.
     leverage: Tensor
@@ -29,6 +40,7 @@ class LabelledSet:
     own_rows: Tensor  # The positions that this rank reads.
     all_reduce: AllReduce
     seed: int
+    informative: bool = False  # Whether some features predict the labels.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -41,6 +53,12 @@ class LabelledSet:
     def block_rows(self) -> int:
         return CELLS // self.num_classes
 
+    def also_judged_by(self, features: Embeddings, space: Space) -> Self:
+        """Informative too if these features [L, D] predict the labels."""
+        sample = sample_rows(len(self), CHANCE_ROWS, self.seed)
+        predict = beats_chance(space.unit(read(features, sample)), self.labels[sample], self.seed)
+        return replace(self, informative=self.informative or predict)
+
     def rows(self, positions: Tensor, weight: Tensor) -> Iterator[tuple[Tensor, Rows]]:
         """In blocks, each with its positions."""
         for at, z in blocks(self.embeddings, positions, self.block_rows):
@@ -48,19 +66,9 @@ class LabelledSet:
             yield at, Rows(self.ids[at], z, x, self.labels[at], weight[at], self.leverage[at])
 
 
-class Subset:
-    """Some rows of a matrix that may not fit in memory."""
-
-    def __init__(self, embeddings: Embeddings, ids: NDArray[Any]) -> None:
-        self.embeddings, self.ids = embeddings, ids
-        self.shape, self.dtype = (len(ids), embeddings.shape[1]), embeddings.dtype
-
-    def __getitem__(self, positions: NDArray[Any]) -> NDArray[Any]:
-        return self.embeddings[self.ids[positions]]
-
-
 def labelled_set(
     embeddings: Embeddings,
+    given: Tensor,
     labels: Tensor,
     verified: Tensor,
     num_classes: int,
@@ -68,9 +76,9 @@ def labelled_set(
     all_reduce: AllReduce,
     seed: int,
 ) -> LabelledSet:
-    """From the whole dataset, in which a negative label is none."""
+    """From the whole dataset, in which a negative label is none. `labels` adds guesses to those `given`."""
     ids = (labels >= 0).nonzero()[:, 0]
-    subset, own_rows = cast(Embeddings, Subset(embeddings, ids.cpu().numpy())), split_rows(len(ids))
+    subset, own_rows = Subset.of(embeddings, ids), split_rows(len(ids))
     space = fit_space(subset, own_rows, all_reduce, seed)
     measured = (
         (at, [*space.measure(z), z[:, :64].double().cumsum(1).sum(1)]) for at, z in blocks(subset, own_rows)
@@ -84,6 +92,7 @@ def labelled_set(
         embeddings=subset,
         labels=labels[ids],
         verified=verified[ids],
+        guessed=given[ids] < 0,
         shuffled_labels=shuffled,
         length=length,
         leverage=leverage,
@@ -92,7 +101,7 @@ def labelled_set(
         own_rows=own_rows,
         all_reduce=all_reduce,
         seed=seed,
-    )
+    ).also_judged_by(subset, space)
 
 
 def gather_columns(

@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from rcal_dist.method.audit.transitions import Transitions, sum_by
 
 PRESUMED_ROWS = 100.0  # Up to this size, a class is presumed as large as its label's count.
-SUPPORT_POWER = 3.0
-CONFIDENCE_POWER = 6.0
+# People's mistakes fall on hard images, so the labels alone would take them for the model's own doubt. The
+# terms' weights are therefore fitted to posteriors raised to this power, between soft and hard EM.
+SHARPENING = 1.5
 
 
 class Beliefs(NamedTuple):
@@ -18,14 +20,13 @@ class Beliefs(NamedTuple):
     wrong: Tensor  # The probability that the row is of another class than its label.
     alternative: Tensor  # The likeliest such class.
     of_alternative: Tensor  # Its probability.
-    confidence: Tensor  # The highest probability before the label is seen.
 
     @classmethod
-    def of(cls, p: Tensor, q: Tensor, labels: Tensor) -> "Beliefs":
+    def of(cls, q: Tensor, labels: Tensor) -> "Beliefs":
         others = q.scatter(1, labels[:, None], 0.0)
         of_alternative, alternative = others.max(1)
         # Summing the others keeps the order of scores that 1 − q would round to zero.
-        return cls(others.sum(1).clamp_max(1), alternative, of_alternative, p.amax(1))
+        return cls(others.sum(1).clamp_max(1), alternative, of_alternative)
 
     def class_sizes(self, labels: Tensor, member: Tensor, size: int) -> Tensor:
         """[K] Expected rows of each class. Probability on third classes is shared out in proportion."""
@@ -37,9 +38,15 @@ class Beliefs(NamedTuple):
 class NoiseModel:
     """p(given | x) = Σ over true classes of softmax(weights · evidence + log counts) · T[true, given]."""
 
-    def __init__(self, given: Tensor, weights: Tensor, prior_mean: Tensor, prior_deviation: Tensor) -> None:
-        """`given` [K] counts the labels. Each evidence term has a first weight, and a normal prior for it."""
-        self.given, self.present, self.log_counts = given, (given > 0).float(), given.log()
+    def __init__(
+        self, given: Tensor, possible: Tensor, weights: Tensor, prior_mean: Tensor, prior_deviation: Tensor
+    ) -> None:
+        """`given` [K] counts the labels, and `possible` [K] marks the classes that a row can be of.
+
+        Each evidence term has a first weight, and a normal prior for it.
+        """
+        self.given, self.present = given, possible.float()
+        self.log_counts = (given.clamp_min(0.5) * self.present).log()
         self.weights, self.prior_mean, self.prior_deviation = weights, prior_mean, prior_deviation
         self.transitions = Transitions.first_guess(given)
 
@@ -60,32 +67,19 @@ class NoiseModel:
         """Take one Newton step; the prior keeps it finite on tiny or separable sets."""
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
         precision = self.prior_deviation**-2
-        gradient = centred @ (q * member[:, None]).flatten() + (self.prior_mean - self.weights) * precision
+        targets = F.normalize(q**SHARPENING, p=1) * member[:, None]
+        gradient = centred @ targets.flatten() + (self.prior_mean - self.weights) * precision
         hessian = (centred * (p * member[:, None]).flatten()) @ centred.T + torch.diag(precision)
         step = torch.linalg.solve(hessian, gradient)
         self.weights = self.weights + step / (2 * step.abs() / self.prior_deviation).max().clamp_min(1)
 
     def fit_transitions(self, beliefs: Beliefs, labels: Tensor, member: Tensor, verified: Tensor) -> None:
-        """From all rows, each counting by its probability of being a `member` of some class.
-
-        A row that is only hard to classify looks like noise, so T comes mostly from the clear rows.
-        The confidence ignores the row's label, so this does not hide errors.
-        """
+        """From all rows, each counting by its probability of being a `member` of some class."""
         # On weak embeddings EM would explain a whole rare class as noise from a large neighbor.
         counts = beliefs.class_sizes(labels, member, len(self.given)).maximum(
             self.given.clamp(max=PRESUMED_ROWS)
         )
         self.log_counts = ((counts + 0.5) * self.present).log()
         weight = member * ~verified  # Those labels did not come from the noise.
-        clear = weight * beliefs.confidence**CONFIDENCE_POWER
-        clear *= weight.sum() / clear.sum().clamp_min(1e-30)
-        wrong = clear * beliefs.wrong
-        self.transitions = Transitions.fit(labels, beliefs.alternative, clear - wrong, wrong, self.present)
-
-
-def support(logits: Tensor, labels: Tensor) -> Tensor:
-    """[B]: each row's likelihood ratio of its labelled class to its best one, to the SUPPORT_POWER.
-
-    Class sizes play no part, so a row that looks like its label keeps its weight however rare that is.
-    """
-    return ((logits.gather(1, labels[:, None])[:, 0] - logits.amax(1)) * SUPPORT_POWER).exp()
+        wrong = weight * beliefs.wrong
+        self.transitions = Transitions.fit(labels, beliefs.alternative, weight - wrong, wrong, self.present)

@@ -30,7 +30,8 @@ class Reviser(nn.Module):
         labelled, settled = labels >= 0, verified | ~found.informative
         beliefs, member = _beliefs(found), (1 - found.outlier_probability) * ~found.outlier
         given = labels[labelled].bincount(minlength=len(found.flips)).float()
-        noise = NoiseModel(given, *torch.ones(3, 0))  # No evidence terms: only its transitions are used.
+        possible = (given > 0) | (found.class_sizes > 0)
+        noise = NoiseModel(given, possible, *torch.ones(3, 0))  # No terms: only its transitions are used.
         noise.fit_transitions(
             Beliefs(*(column[labelled] for column in beliefs)),
             *(column[labelled] for column in (labels, member, verified)),
@@ -67,7 +68,7 @@ def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Aud
     wrong = ((before + after) / 2).sigmoid() * ~verified
     share = second.alternative_probability / second.score.clamp_min(1e-30)
     of_alternative = torch.where(labelled, share * wrong, second.alternative_probability)
-    beliefs = Beliefs(wrong, second.alternative_label, of_alternative, torch.ones_like(wrong))
+    beliefs = Beliefs(wrong, second.alternative_label, of_alternative)
     revised = make_findings(
         labels[labelled],
         len(found.flips),
@@ -75,11 +76,12 @@ def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Aud
         Beliefs(*(column[labelled] for column in beliefs)),
         junk[labelled],
         support=torch.tensor(0.0),
-        distance=found.outlier_score[labelled],
+        outlier_score=found.outlier_score[labelled],
         informative=bool(found.informative),
     )
     by_row = "score", "mislabelled", "outlier", "weight"
-    unchanged = "outlier_probability", "outlier_score", "duplicate_of", "term_weights"
+    unchanged = ["outlier_probability", "outlier_score", "duplicate_of", "term_weights"]
+    unchanged += ["overlaps_with", "name_agrees", "name_understood"]
     return replace(
         revised,
         **{name: getattr(found, name).masked_scatter(labelled, getattr(revised, name)) for name in by_row},
@@ -94,4 +96,4 @@ def _beliefs(found: Audit) -> Beliefs:
     member = (1 - found.outlier_probability).clamp_min(1e-6)
     wrong = ((found.score - found.outlier_probability) / member).clamp(0, 1)
     of_alternative = (found.alternative_probability / member).minimum(wrong)
-    return Beliefs(wrong, found.alternative_label, of_alternative, torch.ones_like(wrong))
+    return Beliefs(wrong, found.alternative_label, of_alternative)

@@ -4,17 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rcal_dist.method.audit.duplicates import find_duplicates
-from rcal_dist.method.audit.evidence import EMBEDDING_TERMS, Rows, Term, left_out_cosine
-from rcal_dist.method.audit.findings import Audit
-from rcal_dist.method.audit.junk import deviations, distance_to_axis
-from rcal_dist.method.audit.junk_detector import junk_detector
-from rcal_dist.method.audit.labelled import LabelledSet, gather_columns, labelled_set
+from rcal_dist.method.audit.evidence import EMBEDDING_TERMS, Term, second_features
+from rcal_dist.method.audit.findings import Audit, make_findings
+from rcal_dist.method.audit.junk import deviations
+from rcal_dist.method.audit.labelled import LabelledSet, labelled_set
+from rcal_dist.method.audit.names import Names
+from rcal_dist.method.audit.overlap import overlaps
 from rcal_dist.method.audit.rounds import Fitted, fit_rounds
-from rcal_dist.method.audit.space import AllReduce, Embeddings, blocks
+from rcal_dist.method.audit.space import AllReduce, Embeddings, Subset, fit_space
+from rcal_dist.method.audit.transitions import sum_by
+from rcal_dist.method.audit.unlabelled import add_unlabelled, guess_labels
 
 
 def audit(
@@ -26,47 +28,48 @@ def audit(
     all_reduce: AllReduce,
     seed: int,
     extra_terms: Sequence[Term] = (),
+    names: Names | None = None,
 ) -> Audit:
     """Finite embeddings [N, D] of any scale, and labels [N] that are negative where there is none.
 
     `split_rows(n)` gives this rank's share of n rows. The work is done on the device of `labels`.
     """
     with labels.device:
-        data = labelled_set(embeddings, labels, verified, num_classes, split_rows, all_reduce, seed)
-        fitted = fit_rounds(data, [*EMBEDDING_TERMS, *extra_terms])
-        found, unlabelled = fitted.found, (labels < 0).nonzero()[:, 0]
-        if len(unlabelled):
-            found = _add_unlabelled(fitted, data, embeddings, unlabelled[split_rows(len(unlabelled))])
+        unlabelled = (labels < 0).nonzero()[:, 0]
+        own_unlabelled = unlabelled[split_rows(len(unlabelled))]
+        guesses = guess_labels(names, labels, own_unlabelled, all_reduce) if names else labels
+        data = labelled_set(embeddings, labels, guesses, verified, num_classes, split_rows, all_reduce, seed)
+        terms = list(EMBEDDING_TERMS)
+        if names:
+            images = Subset.of(names.images, data.ids)
+            space = fit_space(images, data.own_rows, all_reduce, seed)
+            terms += [second_features(names.images, space), names.term()]
+            data = data.also_judged_by(images, space)
         copies = find_duplicates(embeddings, data.space, split_rows(len(labels)), all_reduce, seed)
-        found = replace(found, duplicate_of=copies, term_weights=fitted.model.weights)
+        fitted = fit_rounds(data, [*terms, *extra_terms], names, torch.isin(copies[data.ids], data.ids))
+        found = _findings(data, fitted)
+        if len(unlabelled):
+            found = add_unlabelled(found, fitted, data, embeddings, labels, own_unlabelled, names)
+        found = replace(found, duplicate_of=copies)
         return Audit(**{name: tensor.cpu() for name, tensor in vars(found).items()})
 
 
-def _add_unlabelled(fitted: Fitted, data: LabelledSet, embeddings: Embeddings, own_ids: Tensor) -> Audit:
-    """The findings for all N rows. This rank examines the unlabelled rows `own_ids`."""
-    found, classifiers, model, labelled_distance = fitted
-    matrix, bias = junk_detector(classifiers.weighted, classifiers.means, found.outlier_probability)
-
-    def columns(ids: Tensor, z: Tensor) -> list[Tensor]:
-        zeros = torch.zeros(len(z))
-        rows = Rows(ids, z, data.space.unit(z), labels=zeros.long(), weight=zeros, leverage=zeros)
-        probability, best = (model.logits(classifiers.evidence(rows)) + model.log_counts).softmax(1).max(1)
-        distance = distance_to_axis(data.space.measure(z)[0], left_out_cosine(classifiers.fit, rows, best))
-        junk = (bias - (F.normalize(z) @ matrix.T).amax(1)).sigmoid() * found.informative
-        return [best, probability * (1 - junk), distance, junk]
-
-    pieces = ((ids, columns(ids, z)) for ids, z in blocks(embeddings, own_ids, data.block_rows))
-    suggested, probability, distance, junk = gather_columns(pieces, len(embeddings), data.all_reduce)
-    never = torch.zeros(len(embeddings), dtype=torch.bool)
-    unlabelled = {
-        "score": junk,
-        "outlier_probability": junk,
-        "mislabelled": never,
-        "outlier": never,
-        "alternative_label": suggested,
-        "alternative_probability": probability,
-        "outlier_score": deviations(distance, among=labelled_distance),
-        "weight": torch.zeros(len(embeddings)),
-    }
-    merged = {name: rest.index_copy(0, data.ids, getattr(found, name)) for name, rest in unlabelled.items()}
-    return replace(found, **merged)
+def _findings(data: LabelledSet, fitted: Fitted) -> Audit:
+    labels, size, rows, given = data.labels, data.num_classes, fitted.rows, ~data.guessed
+    found = make_findings(
+        labels,
+        size,
+        data.verified | data.guessed,
+        rows.beliefs,
+        fitted.junk,
+        rows.support,
+        deviations(rows.features.distance, among=rows.features.distance),
+        data.informative,
+    )
+    confusions = [(rows.predicted, torch.ones(len(data)))]
+    if (named := rows.name_fit) and (levels := fitted.levels):
+        confusions.append((named.rival, named.of_rival * levels.understood.mean()))
+        agrees = sum_by(labels, (named.best == labels) & given, size)
+        found = replace(found, name_agrees=agrees, name_understood=levels.understood)
+    overlaps_with = overlaps(labels, (1 - found.score) * data.informative, confusions, size)
+    return replace(found, overlaps_with=overlaps_with, term_weights=fitted.model.weights)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,21 @@ SAMPLE_ROWS = 32_768
 MAX_DIM = 512
 SHRINKAGE = 3.0
 RIDGE = 10.0
+
+
+class Subset:
+    """Some rows of a matrix that may not fit in memory."""
+
+    def __init__(self, embeddings: Embeddings, ids: NDArray[Any]) -> None:
+        self.embeddings, self.ids = embeddings, ids
+        self.shape, self.dtype = (len(ids), embeddings.shape[1]), embeddings.dtype
+
+    @classmethod
+    def of(cls, embeddings: Embeddings, ids: Tensor) -> Embeddings:
+        return cast(Embeddings, cls(embeddings, ids.cpu().numpy()))
+
+    def __getitem__(self, positions: NDArray[Any]) -> NDArray[Any]:
+        return self.embeddings[self.ids[positions]]
 
 
 def read(embeddings: Embeddings, rows: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 PAIRS_A_LABEL = 16
-PRIOR_ROWS = 500.0  # A smaller class mostly borrows the noise pattern of the whole set.
+PRIOR_ROWS = 150.0  # A smaller class mostly borrows the noise pattern of the whole set.
+DISCOUNT = 1.0  # Off each pair's count, or one hard image would make a pattern that then explains it.
 FIRST_NOISE_RATE = 0.3
 
 
@@ -33,6 +34,7 @@ class Transitions(NamedTuple):
         kept, left = sum_by(labels, right, size), sum_by(alternatives, wrong, size)
         rate = (left.sum() + 0.5) / (kept.sum() + left.sum() + 1)
         sources, counts = largest_pairs(labels, alternatives, wrong, size, PAIRS_A_LABEL)
+        counts = (counts - DISCOUNT).relu()
         # The shared pattern: one rate, and errors land on each label as often as they do overall.
         landing = (sum_by(labels, wrong, size) + 1) * present
         shared = (left - sum_by(sources.flatten(), counts.flatten(), size)).clamp_min(0) + PRIOR_ROWS * rate

@@ -15,7 +15,7 @@ export async function show({ screen, ...wanted }) {
   [cards, next, at] = [[], 0, 0];
   unselect();
   grid.replaceChildren();
-  $("#heading").textContent = "";
+  $("#heading").textContent = "words" in filter ? "Searching. The first search also loads the model." : "";
   showFilters();
   await loadMore();
   const id = left.get(JSON.stringify(filter));
@@ -23,7 +23,9 @@ export async function show({ screen, ...wanted }) {
 }
 
 function showFilters() {
-  const special = "like" in filter || "cluster" in filter;
+  const special = "like" in filter || "cluster" in filter || "words" in filter;
+  Object.assign($("[name=words]"), { value: filter.words ?? "", hidden: !about.searchable });
+  Object.assign($("[name=reach]"), { value: filter.reach ?? "matches", hidden: !("words" in filter) });
   $("[name=kind]").value = filter.kind ?? "suspect";
   $("[name=state]").value = filter.state ?? "open";
   $("[name=pair]").value = "suggested" in filter ? `${filter.label},${filter.suggested}` : "";
@@ -42,12 +44,14 @@ async function loadMore() {
   for (const card of page.cards) grid.append(figure(card, cards.push(card) - 1));
   $("#more").hidden = next === null;
   const order =
-    "like" in filter ? "The most alike come first. Shift-click the last one that belongs, and decide them together."
+    byLikeness() ? "The most alike come first. Shift-click the last one that belongs, and decide them together."
+    : "words" in filter ? `They look more like “${filter.words}” than like any class. Select all, to decide them together.`
     : "cluster" in filter ? "The cluster's centre comes first."
     : filter.kind === "duplicate" ? "Copies stand side by side. Of exact copies that you keep, training uses one."
     : filter.order === "surest" ? "The likeliest wrong labels come first."
     : "Rare classes and close calls come first, because training already ignores the plain cases.";
-  $("#heading").textContent = total ? `${count(cards.length)} of ${images(total)}. ${order}` : "No image matches.";
+  const none = "words" in filter && !byLikeness() ? "No image matches clearly. Try “all, the closest first”." : "No image matches.";
+  $("#heading").textContent = total ? `${count(cards.length)} of ${images(total)}. ${order}` : none;
   if ("like" in filter) $("#heading").prepend(picture(Number(filter.like)));
   mark();
 }
@@ -102,8 +106,9 @@ function mark() {
 }
 
 const openPlaces = () => [...cards.keys()].filter((place) => !cards[place].verdict || (filter.state ?? "open") !== "open");
+const byLikeness = () => "like" in filter || ("words" in filter && filter.reach === "closest");
 // Only open images can be decided unseen, and a list by likeness has no natural end.
-const canSelectMore = () => next !== null && !("like" in filter) && (filter.state ?? "open") === "open";
+const canSelectMore = () => next !== null && !byLikeness() && (filter.state ?? "open") === "open";
 const columns = () => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 
 async function move(place) {
@@ -198,6 +203,7 @@ export const keys = {
   e: () => (enlarged.open ? enlarged.close() : enlarge()),
   m: () => cards.length && go({ screen: "suspects", like: cards[at].id, kind: "all" }),
   c: () => (cards[at]?.label >= 0 ? go({ screen: "clusters", label: cards[at].label }) : say("It has no label.")),
+  "/": () => $("[name=words]").focus(),
   all: selectAll,
   " ": () => (toggle(at), mark()),
   escape: () => (unselect(), mark()),
@@ -221,6 +227,12 @@ for (const select of document.querySelectorAll("#suspects select")) {
 $("#suspects .choose-class").onclick = async () => {
   const label = await pickClass({ any: "Any label", first: [cards[at]?.label] });
   if (label !== null) go({ ...route(), label, suggested: "", cluster: "" });
+};
+$("[name=words]").onkeydown = ({ key, target }) => {
+  if (key !== "Enter" && key !== "Escape") return;
+  const words = target.value.trim();
+  if (key === "Enter") go({ screen: "suspects", label: filter.label, words, kind: words && "all" });
+  target.blur();
 };
 $("#back").onclick = () => history.back();
 $("#more").onclick = () => inTurn(loadMore);

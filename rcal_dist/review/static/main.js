@@ -47,7 +47,7 @@ function press(key, event) {
 }
 
 addEventListener("keydown", (event) => {
-  if ($("#picker").open || $("#keys").open || event.target.matches("select") || event.altKey) return;
+  if ($("#picker").open || $("#keys").open || event.target.matches("select, input") || event.altKey) return;
   const key = event.key.toLowerCase();
   const named = event.ctrlKey || event.metaKey ? { a: "all", z: "z" }[key] : key;
   // A key that is held down moves on, but decides only once.
