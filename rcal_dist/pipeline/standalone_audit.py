@@ -19,6 +19,7 @@ from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.method.audit import MAX_CLASSES, Audit
 from rcal_dist.method.audit.findings import as_junk
+from rcal_dist.method.audit.junk import deviations
 from rcal_dist.method.audit.space import blocks
 from rcal_dist.pipeline import audit_tables as tables
 from rcal_dist.stages.audit import audit
@@ -28,6 +29,7 @@ from rcal_dist.storage.layout import AUDIT_INPUTS_FILE, AUDIT_TABLES, SUMMARY_FI
 from rcal_dist.storage.ledger import OwnedFolder
 
 MAX_DIM = 16_384
+FAR_DEVIATIONS = 5.0
 
 
 def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out: Path) -> dict[str, Any]:
@@ -115,19 +117,28 @@ def _examine(
     scratch: Path,
     world: World,
 ) -> tuple[Audit, NDArray[np.float32]]:
-    largest = torch.zeros(len(labels))
+    lengths = torch.zeros(len(labels), dtype=torch.float64)
     for rows, z in blocks(embeddings, world.own_rows(len(labels))):
-        largest[rows] = z.abs().amax(1)
-    largest = world.all_reduce_sum(largest)
-    if len(bad := (~largest.isfinite()).nonzero()):
+        lengths[rows] = z.norm(dim=1, dtype=torch.float64)
+    lengths = world.all_reduce_sum(lengths)
+    if len(bad := (~lengths.isfinite()).nonzero()):
         raise UserError(f"Row {int(bad[0])} of the embeddings holds NaN or infinity.")
     lof = lof_by_class(embeddings, class_members(labels, num_classes), scratch, world)
-    # Zeros are what many scripts write for a file that they could not read. In one dimension, 0 is a value.
-    blank = (largest == 0).numpy() & ~verified & (embeddings.shape[1] > 1)
-    if (blank | (labels == UNKNOWN)).all():
+    broken = _is_broken(lengths, labels) & ~verified & (embeddings.shape[1] > 1)
+    if (broken | (labels == UNKNOWN)).all():
         raise UserError("All the labelled rows of the embeddings are zeros.")
-    found = audit(embeddings, np.where(blank, UNKNOWN, labels), num_classes, world, verified=verified)
-    if len(ids := np.flatnonzero(blank)):
-        warn(f"These rows of the embeddings are all zeros, and count as outliers: {some_of(ids.tolist())}.")
+    found = audit(embeddings, np.where(broken, UNKNOWN, labels), num_classes, world, verified=verified)
+    if len(ids := np.flatnonzero(broken)):
+        warn(
+            "These rows of the embeddings are zeros, or far longer than the others under their label, and "
+            f"count as outliers: {some_of(ids.tolist())}."
+        )
         found = as_junk(found, torch.from_numpy(ids), torch.from_numpy(labels[ids]))
     return found, lof
+
+
+def _is_broken(lengths: torch.Tensor, labels: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """The audit compares directions, so it would miss these. Scripts write zeros for unreadable files."""
+    usual = pd.Series(lengths.numpy()).groupby(labels).transform("median").to_numpy()
+    relative = lengths / torch.tensor(usual).clamp_min(1e-30)
+    return ((lengths == 0) | (deviations(relative, among=relative) > FAR_DEVIATIONS)).numpy()

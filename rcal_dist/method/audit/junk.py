@@ -46,13 +46,13 @@ class JunkFeatures(NamedTuple):
     by_name: Tensor  # The log likelihood ratio of the fit to the class's name: junk against member.
 
 
-def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor) -> Tensor:
+def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor, caution: float) -> Tensor:
     """[N], from a model fitted on the rows `sample`. `given` [K] counts the labels."""
     distance, decoy_distance = _standardised(torch.stack([features.distance, features.decoy_distance]))
     features = features._replace(
         distance=distance, decoy_distance=decoy_distance, like_junk=_standardised(features.like_junk)
     )
-    loss = partial(_loss, JunkFeatures(*(column[sample].double() for column in features)))
+    loss = partial(_loss, JunkFeatures(*(column[sample].double() for column in features)), caution)
     theta = Parameters(*posterior_mode(loss, START, PRIOR_MEAN, PRIOR_DEVIATION))
     log_odds, shares = _prior(theta, features) + _evidence(theta, features), given / given.sum()
     junk = log_odds.sigmoid()
@@ -62,7 +62,7 @@ def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, samp
     return junk
 
 
-def _loss(rows: JunkFeatures, values: Tensor) -> Tensor:
+def _loss(rows: JunkFeatures, caution: float, values: Tensor) -> Tensor:
     theta = Parameters(*values)
     prior = _prior(theta, rows)
     of_member = _log_mixture(theta.random_members, rows.random_label)
@@ -72,8 +72,8 @@ def _loss(rows: JunkFeatures, values: Tensor) -> Tensor:
         F.logsigmoid(theta.share) - F.logsigmoid(_by_distance(theta, distance))
         for distance in (rows.distance, rows.decoy_distance)
     )
-    # Where decoys pass for members, any share of junk fits. So a junk row costs the share that do, in nats.
-    cost = (rows.decoy_distance < rows.distance.median()).double().mean()
+    # Where decoys pass for members, any share of junk fits. So a junk row has a cost, in nats.
+    cost = caution * (rows.decoy_distance < rows.distance.median()).double().mean()
     return (of_evidence + F.softplus(-at_row) + F.softplus(at_decoy) + cost * prior.sigmoid()).sum()
 
 

@@ -21,6 +21,7 @@ from rcal_dist.method.audit.transitions import sum_by
 
 ROUNDS = 5
 EM_STEPS = 6
+CAUTION = 2.0  # About junk, in the last round. It starts at 0, since junk blurs the classes until it is found.
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 
@@ -75,7 +76,8 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is
             if name_fit:
                 levels = NameLevels.of(name_fit, 1 - junk, data.num_classes)
                 features = features._replace(by_name=levels.junk_evidence(name_fit))
-            junk = junk_probability(features, labels, counts, junk_sample) * data.informative
+            caution = CAUTION * (number - 1) / (ROUNDS - 2)
+            junk = junk_probability(features, labels, counts, junk_sample, caution) * data.informative
             if name_fit:
                 junk = junk.lerp(torch.ones_like(junk), name_fit.excluded.sigmoid())
             junk *= ~data.verified
