@@ -9,9 +9,7 @@ from torch import Tensor
 from rcal_dist.method.audit.transitions import Transitions, sum_by
 
 PRESUMED_ROWS = 100.0  # Up to this size, a class is presumed as large as its label's count.
-# People's mistakes fall on hard images, so the labels alone would take them for the model's own doubt. The
-# terms' weights are therefore fitted to posteriors raised to this power, between soft and hard EM.
-SHARPENING = 1.5
+SHARPENING = 2.0
 
 
 class Beliefs(NamedTuple):
@@ -63,15 +61,28 @@ class NoiseModel:
         q = q.div_(of_label[:, None]).masked_fill_(verified[:, None], 0)
         return p, q.scatter_add_(1, labels[:, None], verified[:, None].float()), of_label
 
-    def step_weights(self, evidence: Tensor, p: Tensor, q: Tensor, member: Tensor) -> None:
-        """Take one Newton step; the prior keeps it finite on tiny or separable sets."""
+    def step_weights(self, evidence: Tensor, p: Tensor, q: Tensor, labels: Tensor, member: Tensor) -> None:
+        """Take one Newton step; the prior keeps it finite on tiny or separable sets.
+
+        People's mistakes go to classes that look alike, so the labels alone would take them for the model's
+        own doubt. As far as they do, the step aims at sharper posteriors, between soft and hard EM.
+        """
+        power = 1 + SHARPENING * self._by_looks(self.logits(evidence), q, labels, member)
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
         precision = self.prior_deviation**-2
-        targets = F.normalize(q**SHARPENING, p=1) * member[:, None]
+        targets = F.normalize(q**power, p=1) * member[:, None]
         gradient = centred @ targets.flatten() + (self.prior_mean - self.weights) * precision
         hessian = (centred * (p * member[:, None]).flatten()) @ centred.T + torch.diag(precision)
         step = torch.linalg.solve(hessian, gradient)
         self.weights = self.weights + step / (2 * step.abs() / self.prior_deviation).max().clamp_min(1)
+
+    def _by_looks(self, logits: Tensor, q: Tensor, labels: Tensor, member: Tensor) -> Tensor:
+        """From 0 to 1: Somers' D of the wrong labels' logits against those of other wrong labels."""
+        beliefs = Beliefs.of(q, labels)
+        others = self.given.repeat(len(q), 1).scatter_(1, beliefs.alternative[:, None], 0)
+        concordance = ((logits.gather(1, labels[:, None]) - logits).sign_() * F.normalize(others, p=1)).sum(1)
+        wrong = member * beliefs.of_alternative
+        return (wrong @ concordance / (wrong.sum() + 1)).relu()
 
     def fit_transitions(self, beliefs: Beliefs, labels: Tensor, member: Tensor, verified: Tensor) -> None:
         """From all rows, each counting by its probability of being a `member` of some class."""

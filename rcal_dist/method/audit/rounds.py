@@ -139,7 +139,7 @@ def _fit_noise(
     for _ in range(EM_STEPS):
         p, q, _ = model.posterior(model.logits(evidence), labels, data.verified[sample])
         # A label that was guessed from the names cannot say how good they are.
-        model.step_weights(evidence, p, q, (member * ~data.guessed)[sample])
+        model.step_weights(evidence, p, q, labels, (member * ~data.guessed)[sample])
         # Until the terms' weights are calibrated, overconfidence would be taken for label noise.
         if beliefs:
             for column, fresh in zip(beliefs, Beliefs.of(q, labels), strict=True):
