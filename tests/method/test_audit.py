@@ -8,9 +8,9 @@ import rcal_dist
 from rcal_dist.distributed.world import alone
 from rcal_dist.ingest.derive import add_noise
 from rcal_dist.method.audit import space
-from rcal_dist.method.audit.evidence import Fit, Rows, nearest_mean, ridge_regression
+from rcal_dist.method.audit.evidence import SATURATION, Fit, Rows, nearest_mean, ridge_regression
 from rcal_dist.method.audit.noise import NoiseModel
-from rcal_dist.method.audit.transitions import DISCOUNT, PRIOR_ROWS, Transitions
+from rcal_dist.method.audit.transitions import PRIOR_ROWS, Transitions
 from rcal_dist.stages.audit import audit
 
 COUNTS = [800, 400, 200, 100, 50, 25]
@@ -51,7 +51,7 @@ def test_clean_labels_are_left_alone_at_any_scale():
 @pytest.mark.xfail(
     raises=AssertionError,
     strict=True,
-    reason="Junk is judged by cosines about the origin: 3 of 1,575 flags change, and a score by 0.99.",
+    reason="Junk is judged on rows of unit length, since on a ResNet's features the raw distances miss it.",
 )
 def test_the_scores_do_not_depend_on_the_origin():
     embeddings, truth = clusters()
@@ -117,7 +117,8 @@ def test_evidence_equals_refitting_without_the_row():
         )
         np.testing.assert_allclose(outputs[row], expected[0], atol=1e-4)
         prototypes = torch.nn.functional.normalize(targets[others].T @ units[others])
-        np.testing.assert_allclose(cosine[row], prototypes @ units[row], atol=1e-3)
+        limit = SATURATION * (targets.T @ units).norm(dim=1).sum() / 60
+        np.testing.assert_allclose(cosine[row], limit * (prototypes @ units[row] / limit).tanh(), atol=1e-3)
 
 
 def test_the_transition_matrix_and_the_posteriors_follow_their_equations():
@@ -129,9 +130,8 @@ def test_the_transition_matrix_and_the_posteriors_follow_their_equations():
     np.add.at(joint, (labels, labels), 1 - wrong)
     np.add.at(joint, (alternatives, labels), wrong)
     rate, landing = (wrong.sum() + 0.5) / 901, (np.bincount(labels, wrong) + 1) * (1 - np.eye(3))
-    pattern, others = landing / landing.sum(1, keepdims=True), 1 - np.eye(3)
-    transitions = (
-        joint + DISCOUNT * (2 * pattern - others) + PRIOR_ROWS * ((1 - rate) * np.eye(3) + rate * pattern)
+    transitions = joint + 3 * PRIOR_ROWS * (
+        (1 - rate) * np.eye(3) + rate * landing / landing.sum(1, keepdims=True)
     )
     transitions /= transitions.sum(1, keepdims=True)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rcal_dist.method.audit.space import AllReduce, Embeddings, Space, Subset, blocks, read, sample_rows
 
+SATURATION = 1.5  # In cosines of a typical member to its class.
 SCALE_ROWS = 1024
 
 
@@ -59,13 +60,19 @@ class Term(NamedTuple):
 
 
 def nearest_mean(fit: Fit) -> Scorer:
-    """The cosine to each class's mean, which is fair to rare classes."""
-    directions = fit.sums * (fit.sums.square().sum(1, keepdim=True) + 1e-3).rsqrt()
+    """The cosine to each class's mean, which is fair to rare classes.
+
+    It saturates, since a row that fits two classes well may be of either.
+    """
+    lengths = (fit.sums.square().sum(1) + 1e-3).sqrt()
+    directions = fit.sums / lengths[:, None]
+    limit = SATURATION * (lengths.sum() / fit.weight_sums.sum()).clamp_min(0.05)
 
     def logits(rows: Rows) -> Tensor:
         others = fit.sums[rows.labels] - rows.weight[:, None] * rows.x
         left_out = torch.linalg.vecdot(rows.x, others) * (others.square().sum(1) + 1e-3).rsqrt()
-        return (rows.x @ directions.T).scatter_(1, rows.labels[:, None], left_out[:, None])
+        cosines = (rows.x @ directions.T).scatter_(1, rows.labels[:, None], left_out[:, None])
+        return cosines.div_(limit).tanh_().mul_(limit)
 
     return logits
 

@@ -46,7 +46,9 @@ class JunkFeatures(NamedTuple):
     by_name: Tensor  # The log likelihood ratio of the fit to the class's name: junk against member.
 
 
-def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor, caution: float) -> Tensor:
+def junk_probability(
+    features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor, caution: float
+) -> Tensor:
     """[N], from a model fitted on the rows `sample`. `given` [K] counts the labels."""
     distance, decoy_distance = _standardised(torch.stack([features.distance, features.decoy_distance]))
     features = features._replace(

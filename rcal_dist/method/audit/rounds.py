@@ -18,10 +18,13 @@ from rcal_dist.method.audit.names import NameFit, NameLevels, Names
 from rcal_dist.method.audit.noise import Beliefs, NoiseModel
 from rcal_dist.method.audit.space import blocks, sample_rows
 from rcal_dist.method.audit.transitions import sum_by
+from rcal_dist.method.trust import fitting_weight
 
 ROUNDS = 5
 EM_STEPS = 6
-CAUTION = 2.0  # About junk, in the last round. It starts at 0, since junk blurs the classes until it is found.
+CAUTION = (
+    2.0  # About junk, in the last round. It starts at 0, since junk blurs the classes until it is found.
+)
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 
@@ -81,7 +84,7 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is
             if name_fit:
                 junk = junk.lerp(torch.ones_like(junk), name_fit.excluded.sigmoid())
             junk *= ~data.verified
-        trust = (1 - beliefs.wrong) * (1 - junk)
+        trust = fitting_weight(beliefs.wrong) * (1 - junk)
         contradiction = contradiction.maximum(_contradiction(data, support))
     return Fitted(classifiers, model, rows, junk, levels)
 

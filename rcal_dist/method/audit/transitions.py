@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 PAIRS_A_LABEL = 16
-PRIOR_ROWS = 150.0  # A smaller class mostly borrows the noise pattern of the whole set.
-DISCOUNT = 1.0  # Off each pair's count, or one hard image would make a pattern that then explains it.
+# The noise pattern of the whole set counts for this many rows in each entry of T, and at most in each class.
+PRIOR_ROWS, MOST_PRIOR_ROWS = 10.0, 500.0
 FIRST_NOISE_RATE = 0.3
 
 
@@ -30,17 +30,16 @@ class Transitions(NamedTuple):
     @classmethod
     def fit(cls, labels: Tensor, alternatives: Tensor, right: Tensor, wrong: Tensor, present: Tensor) -> Self:
         """Each row [N] counts `right` times for its label's class, and `wrong` times for its alternative."""
-        size = len(present)
+        size, prior = len(present), (PRIOR_ROWS * present.sum()).clamp_max(MOST_PRIOR_ROWS)
         kept, left = sum_by(labels, right, size), sum_by(alternatives, wrong, size)
         rate = (left.sum() + 0.5) / (kept.sum() + left.sum() + 1)
         sources, counts = largest_pairs(labels, alternatives, wrong, size, PAIRS_A_LABEL)
-        counts = (counts - DISCOUNT).relu()
         # The shared pattern: one rate, and errors land on each label as often as they do overall.
         landing = (sum_by(labels, wrong, size) + 1) * present
-        shared = (left - sum_by(sources.flatten(), counts.flatten(), size)).clamp_min(0) + PRIOR_ROWS * rate
-        rows = kept + left + PRIOR_ROWS
+        shared = (left - sum_by(sources.flatten(), counts.flatten(), size)).clamp_min(0) + prior * rate
+        rows = kept + left + prior
         leaving = shared / rows / (landing.sum() - landing).clamp_min(1)
-        return cls((kept + PRIOR_ROWS * (1 - rate)) / rows, leaving, landing, sources, counts / rows[sources])
+        return cls((kept + prior * (1 - rate)) / rows, leaving, landing, sources, counts / rows[sources])
 
     def likelihood(self, labels: Tensor) -> Tensor:
         """[B, K]: T[true, label] for every true class."""
