@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from rcal_dist.ingest.derive import add_noise
+from rcal_dist.method.phrases import phrases_for
+from rcal_dist.storage.layout import EMBEDDINGS_FILE, PHRASES_FILE
+from rcal_dist.storage.phrases_file import Phrases
 from rcal_dist.storage.rows import create_rows, write_rows
 
 BLOCK = 16_384
@@ -31,6 +34,21 @@ def write_embeddings(
         own = centres[cluster[start : start + BLOCK]]
         write_rows(path, start, F.normalize(own + torch.randn(own.shape, generator=generator)))
     return add_noise(truth, len(counts), noise, "prior", random), truth
+
+
+def write_names(run: Path, truth: NDArray[np.integer], dim: int) -> None:
+    """What the stages `text` and `phrases` would store. Each image lies around its class's phrase."""
+    generator, path = torch.Generator().manual_seed(1), run / "text" / EMBEDDINGS_FILE
+    phrases = phrases_for([str(k) for k in range(truth.max() + 1)], {}, [])
+    features = F.normalize(torch.randn(len(phrases), dim, generator=generator))
+    words, owners = zip(*phrases, strict=True)
+    Phrases(list(words), np.array(owners), features.numpy(), 50, "generated").save(
+        run / "phrases" / PHRASES_FILE
+    )
+    create_rows(path, len(truth), dim)
+    for start in range(0, len(truth), BLOCK):
+        own = 4 * features[truth[start : start + BLOCK]]
+        write_rows(path, start, F.normalize(own + torch.randn(own.shape, generator=generator)))
 
 
 def long_tailed(total: int, classes: int, imbalance: float) -> NDArray[np.integer]:

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.generated import long_tailed, write_embeddings
+from benchmarks.generated import long_tailed, write_embeddings, write_names
 from rcal_dist.config import load_config
 from rcal_dist.console import say
 from rcal_dist.data.dataset import SKIPPED, write_dataset
@@ -29,7 +29,7 @@ from rcal_dist.pipeline.plan import STAGES
 from rcal_dist.storage.layout import EMBEDDINGS_FILE
 from rcal_dist.tasks.supervision import Draws
 
-DIM = 2048
+DIM, TEXT_DIM = 2048, 768
 SHAPES = {
     "webvision": long_tailed(2_400_000, 1000, 30),
     "clothing1m": np.array([88_588] * 10 + [50_000, 25_000, 20_144, 18_976]),
@@ -54,8 +54,9 @@ def watched(title: str, job: Job) -> Iterator[None]:
 
 
 def generate(folder: Path, counts: np.ndarray) -> None:
-    """Embeddings, and a dataset that has labels but no images."""
+    """Embeddings of both models, and a dataset that has labels but no images."""
     labels, truth = write_embeddings(folder / "embed" / EMBEDDINGS_FILE, counts, DIM)
+    write_names(folder, truth, TEXT_DIM)
     ids = np.arange(len(labels))
     columns = {
         "shard": ids // 1000,
@@ -72,7 +73,7 @@ def generate(folder: Path, counts: np.ndarray) -> None:
 
 
 def main(shape: str, folder: Path, fraction: float) -> None:
-    settings = ["finetune.freeze_backbone=true", "parts.calibration=true"]
+    settings = ["finetune.freeze_backbone=true", "parts.calibration=true", "text.enabled=true"]
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     process.keep_freed_memory()
     with join(config.runtime) as world:
@@ -89,7 +90,7 @@ def main(shape: str, folder: Path, fraction: float) -> None:
             draw = Draws(None, stored_embeddings(job), sampled_features(job), even)
             for step in range(1000):
                 draw(sampler.ids(step), slice(0, None), random)
-    for name in "embed", "lof", "audit", "calibrate":
+    for name in "embed", "text", "lof", "audit", "calibrate":
         stored = sum(file.stat().st_size for file in (folder / name).glob("*.*"))
         say(f"== {name} stores {stored / 1e9:.2f} GB")
     say(str(score_against_truth(stored_audit(job), job.train.labels, job.train.column("truth"))))

@@ -30,7 +30,17 @@ def small_test(rows: pd.DataFrame) -> pd.DataFrame:
 
 def without_truth(rows: pd.DataFrame, work: Path) -> Path:
     """The table that rcal reads. It is named by its contents, so other rows make another run."""
-    text = rows.label.to_csv()
+    return _table(rows.label.to_csv(), work)
+
+
+def other_names(rows: pd.DataFrame, how: str, work: Path) -> Path:
+    """A table for `text.descriptions` that gives each class a code, or the name of another class."""
+    labels = pd.Series(sorted(set(rows.label))).sample(frac=1, random_state=0).tolist()
+    names = [f"c{k:03}" for k in range(len(labels))] if how == "codes" else [*labels[1:], labels[0]]
+    return _table(pd.DataFrame({"label": labels, "description": names}).to_csv(index=False), work)
+
+
+def _table(text: str, work: Path) -> Path:
     table = work.resolve() / "tables" / f"{fingerprint(text)}.csv"
     if not table.exists():
         table.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """`quickstart` on real and injected noise, beside the truth, cleanlab and a balanced probe.
 
-    python -m benchmarks.suite DATA WORK [key=value ...] [--sets NAME ...] [--seeds N ...]
+    python -m benchmarks.suite DATA WORK [key=value ...] [--sets NAME ...] [--seeds N ...] [--names HOW]
 
 To measure another checkout of rcal, put it on PYTHONPATH. The embeddings stay in rcal's own cache.
 """
@@ -66,8 +66,16 @@ TABLES = {
         "rcal noise error": ("rcal", ".1%"),
         "cleanlab flagged": ("Flagged: cleanlab", ".1%"),
         "rcal flagged": ("rcal", ".1%"),
+        "rcal calibration": ("rcal's calibration error", ".1%"),
     },
 }
+
+
+class Run(NamedTuple):
+    command: list[str]  # Without its data and its folder.
+    train_table: Path
+    test_table: Path | None
+    out: Path
 
 
 def load(data: Path, case: Case) -> tuple[pd.DataFrame, pd.DataFrame | None]:
@@ -92,13 +100,13 @@ def run_rcal(out: Path, settings: list[str], paths: pd.Index, test_table: Path |
     return found
 
 
-def embedded(run: Path, rows: pd.DataFrame, classes: pd.Index) -> peers.Embedded:
+def embedded(run: Path, rows: pd.DataFrame, classes: pd.Index, stage: str = "embed") -> peers.Embedded:
     """A run's embeddings, in the order of `rows`."""
     indexes = (
         pd.read_parquet(index, columns=["id", "key"]) for index in run.glob("datasets/*/index.parquet")
     )
     ids = pd.concat(indexes).set_index("key").id.loc[rows.index]
-    x = np.load(run / "embed" / "embeddings.npy")[ids]
+    x = np.load(run / stage / "embeddings.npy")[ids]
     return peers.Embedded(torch.from_numpy(x).float(), torch.tensor(classes.get_indexer(rows.label)))
 
 
@@ -114,12 +122,20 @@ def run_peers(
         if test is None:
             return peers.measure(features, None, len(classes))
         test_run = out.with_name(f"{out.name}-test")
-        runs.rcal("embed", *settings, f"data.train={test_table}", f"out={test_run}")
+        backbone_only = [setting for setting in settings if not setting.startswith("text.")]
+        runs.rcal(
+            "embed", *backbone_only, "text.enabled=false", f"data.train={test_table}", f"out={test_run}"
+        )
         return peers.measure(features, embedded(test_run, test, classes), len(classes))
 
     inputs = features.x.numpy().tobytes(), features.y.tolist(), test_table
     key = runs.fingerprint(inputs, PEERS_CODE)
     return runs.kept(work / "peers" / f"{key}.json", measure)
+
+
+def calibration_error(score: np.ndarray, wrong: np.ndarray) -> float:
+    """The mean gap between the scores and the share that is wrong, in five bins of the score."""
+    return np.abs(np.bincount(np.digitize(score, [0.2, 0.4, 0.6, 0.8]), score - wrong)).sum() / len(score)
 
 
 def judge(train: pd.DataFrame, results: dict[str, dict[str, Any]]) -> dict[str, float]:
@@ -137,6 +153,8 @@ def judge(train: pd.DataFrame, results: dict[str, dict[str, Any]]) -> dict[str, 
         if "score" in result:
             score, flagged = np.array(result["score"])[scored], np.array(result["flagged"])[scored]
             own["flagged"] = flagged.mean()
+            if name == "rcal":  # The peers' scores are no probabilities.
+                own["calibration"] = calibration_error(score, wrong)
             if wrong.any():
                 own["ap"] = average_precision_score(wrong, score)
                 own["precision"], own["recall"], own["f1"], _ = precision_recall_fscore_support(
@@ -144,20 +162,31 @@ def judge(train: pd.DataFrame, results: dict[str, dict[str, Any]]) -> dict[str, 
                 )
         figures |= {f"{name} {figure}": value for figure, value in own.items()}
 
-    estimate, accuracy = results["rcal"]["estimate"], results["rcal"].get("accuracy")
-    figures |= {"estimate": estimate["balanced_top1"], "low": estimate["low"], "high": estimate["high"]}
-    if accuracy is not None:
+    estimate, accuracy = results["rcal"].get("estimate"), results["rcal"].get("accuracy")
+    if estimate:
+        figures |= {"estimate": estimate["balanced_top1"], "low": estimate["low"], "high": estimate["high"]}
+    if estimate and accuracy is not None:
         figures["estimate error"] = abs(estimate["balanced_top1"] - accuracy)
         figures["interval holds"] = float(estimate["low"] <= accuracy <= estimate["high"])
     return figures
 
 
-def measure(data: Path, work: Path, name: str, settings: Sequence[str]) -> dict[str, float]:
-    train, test = load(data, CASES[name])
-    test_table = None if test is None else sets.without_truth(test, work)
+def plan_run(
+    work: Path, name: str, train: pd.DataFrame, test: pd.DataFrame | None, settings: Sequence[str]
+) -> Run:
     command = ["quickstart", "tracking.enabled=false", *settings]
-    own = [*command, f"data.train={sets.without_truth(train, work)}"]
-    out = runs.code_folder(work) / f"{name}-{runs.fingerprint(own, test_table)}"
+    tables = sets.without_truth(train, work), None if test is None else sets.without_truth(test, work)
+    return Run(command, *tables, runs.code_folder(work) / f"{name}-{runs.fingerprint(command, *tables)}")
+
+
+def measure(
+    data: Path, work: Path, name: str, settings: Sequence[str], names: str = "own"
+) -> dict[str, float]:
+    train, test = load(data, CASES[name])
+    if names != "own":
+        settings = [*settings, f"text.descriptions={sets.other_names(train, names, work)}"]
+    command, train_table, test_table, out = plan_run(work, name, train, test, settings)
+    own = [*command, f"data.train={train_table}"]
     ours = runs.kept(out.with_suffix(".json"), partial(run_rcal, out, own, train.index, test_table))
     return judge(train, {"rcal": ours} | run_peers(out, command, train, test, work))
 
@@ -180,17 +209,18 @@ def cell(value: float, spec: str) -> str:
     return "" if np.isnan(value) else format(value, spec)
 
 
-def main(data: Path, work: Path, settings: list[str], names: list[str], seeds: list[int]) -> None:
+def main(data: Path, work: Path, settings: list[str], cases: list[str], seeds: list[int], names: str) -> None:
     print(f"rcal is {runs.package_folder()}, and its runs are in {runs.code_folder(work)}", flush=True)
-    figures = {
-        name: pd.DataFrame(measure(data, work, name, [*settings, f"seed={seed}"]) for seed in seeds).mean()
-        for name in names
-    }
-    print_tables(pd.DataFrame(figures).T)
+
+    def mean_figures(case: str) -> pd.Series:
+        return pd.DataFrame(measure(data, work, case, [*settings, f"seed={s}"], names) for s in seeds).mean()
+
+    print_tables(pd.DataFrame({case: mean_figures(case) for case in cases}).T)
 
 
 if __name__ == "__main__":
     parser = runs.parser(__doc__)
-    parser.add_argument("--sets", dest="names", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--sets", dest="cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="each figure is their mean")
+    parser.add_argument("--names", choices=["own", "codes", "shuffled"], default="own", help="of the classes")
     main(**vars(parser.parse_intermixed_args()))

@@ -91,6 +91,7 @@ def test_the_figures_match_those_worked_out_by_hand(capsys):
     tested, untested = (suite.judge(train, {"rcal": result | more}) for more in ({"accuracy": 80}, {}))
     expected = {"true noise": 3 / 5, "rcal noise": 0.5, "rcal noise error": 0.1, "rcal flagged": 2 / 5}
     expected |= {"rcal ap": (1 + 2 / 3 + 3 / 4) / 3, "rcal precision": 1 / 2, "rcal recall": 1 / 3}
+    expected |= {"rcal calibration": (abs(0.9 + 0.8 - 1) + 0.6 + 0.7 + 0.1) / 5}
     expected |= {"rcal f1": 0.4, "estimate": 70, "low": 65, "high": 75}
     assert untested == pytest.approx(expected)
     assert tested == pytest.approx(

@@ -15,9 +15,9 @@ STAGES = {
     stage.name: stage
     for stage in (
         pretrain.STAGE,
-        embed.STAGE,
         text.STAGE,
         phrases.STAGE,
+        embed.STAGE,
         lof.STAGE,
         audit.STAGE,
         calibrate.STAGE,

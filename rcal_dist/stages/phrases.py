@@ -29,6 +29,7 @@ def run(job: Job, folder: Path) -> None:
         Phrases(list(words), np.array(owners), features, model.scale, model.name).save(folder / PHRASES_FILE)
 
     job.world.on_main(write)
+    job.free_image_text()
 
 
 def _features(job: Job, prompts: list[str]) -> NDArray[np.float32]:

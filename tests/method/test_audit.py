@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import Ridge
@@ -159,3 +160,25 @@ def test_the_estimated_noise_is_the_noise_that_was_drawn():
     np.add.at(joint, (found.confused_with.numpy(), np.arange(3)[:, None]), found.confused_count.numpy())
     joint += np.diag(np.bincount(labels) - found.flips.numpy() - found.junk.numpy())
     np.testing.assert_allclose(joint, drawn, atol=0.015 * len(labels))
+
+
+@pytest.mark.parametrize("by_looks", [False, True], ids=["at random", "as people err"])
+def test_the_scores_are_probabilities(by_looks):
+    """People see an image's likeness to each class through noise, so they err on the hard ones."""
+    random, truth = np.random.default_rng(0), np.arange(6000) % 6
+    embeddings = 3.5 * np.eye(24)[truth] + random.normal(size=(6000, 24))
+    seen = (embeddings[:, :6] + 1.3 * random.gumbel(size=(6000, 6))).argmax(1)
+    labels = seen if by_looks else add_noise(truth, 6, 0.3, "uniform", random)
+    score, wrong = rcal_dist.audit(embeddings, labels).issue_score, labels != truth
+    assert score.mean() == pytest.approx(wrong.mean(), abs=0.04)
+    for low, high in (0, 0.1), (0.1, 0.9), (0.9, 1):
+        rows = score.between(low, high)
+        assert score[rows].mean() == pytest.approx(wrong[rows].mean(), abs=0.12)
+
+
+def test_two_labels_for_one_thing_overlap_and_wrong_labels_do_not():
+    embeddings, truth = clusters([200, 200, 200, 200])
+    labels = add_noise(truth, 4, 0.25, "pair", np.random.default_rng(0))
+    labels[(labels == 0) & (np.arange(800) % 2 == 0)] = 4
+    classes = pd.DataFrame(rcal_dist.audit(embeddings, np.array([*"abcde"])[labels]).attrs["classes"])
+    assert classes.overlaps_with.dropna().to_dict() == {0: "e", 4: "a"}

@@ -58,6 +58,23 @@ def test_each_label_has_its_own_share_of_junk():
         assert row["outlier_rate"] == pytest.approx((truth[labels == row["label"]] == JUNK).mean(), abs=0.04)
 
 
+@pytest.mark.parametrize(("value", "count"), [(0.0, 5), (1.0, 100)], ids=["zeros", "placeholders"])
+def test_one_odd_group_changes_little_for_the_others(value, count, capsys):
+    embeddings, labels, _ = scrape(0.04)
+    before = rcal_dist.audit(embeddings, labels)
+    odd = np.full((count, embeddings.shape[1]), value)
+    after = rcal_dist.audit(np.r_[embeddings, odd], np.r_[labels, labels[:count]])
+    assert (after.issue[len(labels) :] == "outlier").all()
+    assert (after.is_issue[: len(labels)] == before.is_issue).mean() > 0.995
+    assert (f"count as outliers: {len(labels)}, " in capsys.readouterr().err) == (value == 0)
+
+
+def test_a_valid_minority_stays():
+    embeddings, truth = clusters([80, 16, 96, 96, 96], dim=128)
+    embeddings[truth == 1] += embeddings[truth == 0].mean(0) / 2
+    assert not rcal_dist.audit(embeddings, truth.clip(1)).is_issue[truth == 1].any()
+
+
 def test_junk_has_no_weight():
     embeddings, labels, truth = scrape(0.3)
     found = audit(embeddings, labels, len(COUNTS), alone())

@@ -93,3 +93,12 @@ def test_a_run_scores_its_audit_by_the_truth_but_never_trains_on_it(datasets, ti
         auroc, abs=1e-3
     )
     assert auroc > 0.85
+
+
+@pytest.mark.parametrize("missing", [float("nan"), None, "", -1])
+def test_python_reads_a_missing_label_as_the_command_does(missing):
+    embeddings, truth = clusters([50, 50, 50])
+    labels = [k if missing == -1 else "abc"[k] for k in truth.tolist()]
+    found = rcal_dist.audit(embeddings, [*labels[:-10], *[missing] * 10])
+    assert len(found.attrs["classes"]) == 3 and found.label[-10:].isna().all()
+    assert found.suggested_label.tolist() == labels

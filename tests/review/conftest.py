@@ -27,6 +27,14 @@ def scraped_run(frozen, tmp_path_factory):
     return root / "run"
 
 
+@pytest.fixture(scope="session")
+def named_run(scraped_run, text_model, tmp_path_factory):
+    """The same with the class names read. The model calls the yellow images "soup"."""
+    out = shutil.copytree(scraped_run, tmp_path_factory.mktemp("named") / "run")
+    succeeds("run", out, "text.enabled=true", text_model)
+    return out
+
+
 @pytest.fixture
 def run(scraped_run, tmp_path):
     return shutil.copytree(scraped_run, tmp_path / "run")

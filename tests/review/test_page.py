@@ -160,3 +160,33 @@ def test_a_class_is_chosen_among_a_thousand(open_page, frozen, tmp_path):
         expect(page.locator("#picker")).to_contain_text("50 of 1,000")
         pick(page, "cafe 98")
         expect(page.locator("#grid .verdict")).to_have_text(["Now Café 98"])
+
+
+def test_searching_by_words_and_dropping_the_matches(named_run, open_page, tmp_path):
+    with reviewing(shutil.copytree(named_run, tmp_path / "run")) as review:
+        page = open_page(review, "#kind=outlier")
+        expect(page.locator("#grid figure", has_text="junk-0.png")).to_contain_text("Looks like soup")
+        press(page, "/")
+        expect(page.get_by_label("Search by words")).to_be_focused()
+        page.keyboard.type("dark")  # Each of these letters is a command outside the box.
+        page.get_by_label("Search by words").fill("Soup")
+        press(page, "Enter")
+        expect(page.locator("#heading")).to_contain_text("12 of 12 images", timeout=60_000)
+        assert sorted(shown_keys(page)) == sorted(f"grey/junk-{number}.png" for number in range(12))
+        press(page, "Control+a", "d")
+        expect(page.locator("#message")).to_have_text("Dropped 12 images.")
+        assert len(review.cards(kind="all", state="decided")) == 12
+
+        reds = [card["key"] for card in review.cards(kind="all", words="red")]
+        assert len(reds) == 91 and all("/red-" in key for key in reds)
+        closest = review.cards(kind="all", state="any", words="soup", reach="closest")
+        assert len(closest) == 233 and all("junk" in card["key"] for card in closest[:12])
+
+
+def test_a_run_without_the_names_offers_no_search(run, open_page):
+    with reviewing(run) as review:
+        page = open_page(review)
+        assert shown_keys(page)
+        expect(page.get_by_label("Search by words")).to_be_hidden()
+        status, answer = review.request("api/images", words="soup")
+        assert status == 409 and b"text.enabled=true" in answer

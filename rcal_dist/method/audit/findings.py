@@ -11,7 +11,6 @@ from rcal_dist.method.audit.transitions import largest_pairs, places_within, sum
 from rcal_dist.method.trust import fitting_weight, training_weight
 
 PROTECTED_ROWS = 3
-SUPPORT_POWER = 3.0
 CONFUSIONS_LISTED = 3
 BY_ROW = (
     "score",
@@ -78,7 +77,6 @@ def make_findings(
     verified: Tensor,
     beliefs: Beliefs,
     junk: Tensor,
-    support: Tensor,
     outlier_score: Tensor,
     informative: bool,
 ) -> Audit:
@@ -92,8 +90,7 @@ def make_findings(
         wrong=beliefs.wrong * can_flag, of_alternative=beliefs.of_alternative * can_flag
     )
 
-    weight = training_weight(doubt, sum_by(labels, 1 - doubt, size)[labels])
-    weight = weight.maximum((support**SUPPORT_POWER * (1 - junk)).square()) * ~outlier
+    weight = training_weight(doubt, sum_by(labels, 1 - doubt, size)[labels]) * ~outlier
 
     listed = min(CONFUSIONS_LISTED, size)
     confused_with, confused_count = largest_pairs(

@@ -75,7 +75,6 @@ def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Aud
         verified[labelled],
         Beliefs(*(column[labelled] for column in beliefs)),
         junk[labelled],
-        support=torch.tensor(0.0),
         outlier_score=found.outlier_score[labelled],
         informative=bool(found.informative),
     )

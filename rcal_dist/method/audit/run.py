@@ -62,7 +62,6 @@ def _findings(data: LabelledSet, fitted: Fitted) -> Audit:
         data.verified | data.guessed,
         rows.beliefs,
         fitted.junk,
-        rows.support,
         deviations(rows.features.distance, among=rows.features.distance),
         data.informative,
     )

@@ -1,0 +1,68 @@
+"""A first `rcal run quickstart` on `vegetables`, beside its two models' bare forward passes.
+
+    python -m benchmarks.speed.first_run DATA [key=value ...]
+
+The run is a new process with an empty cache, from the table to the report. The weights are on disk already.
+The bare passes are on resident tensors, half of them before the run and half after it.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from benchmarks.runs import RCAL, print_table
+from rcal_dist.config import load_config
+from rcal_dist.data.loading.prefetch import inference_batches
+from rcal_dist.distributed import process
+from rcal_dist.distributed.world import World, join
+from rcal_dist.models.encoder import Encoder
+from rcal_dist.models.image_text import ImageText
+
+
+@torch.no_grad()
+def bare_seconds(model: Encoder | ImageText, images: int, world: World) -> float:
+    model.to(world.device).bf16, size = world.bf16, model.image_size
+    batches = inference_batches(range(images), size, world)
+    pixels = torch.rand(len(batches[0]), 3, size, size, device=world.device)
+    model(pixels).cpu()
+    started = time.perf_counter()
+    for batch in batches:
+        model(pixels[: len(batch)]).cpu()
+    return time.perf_counter() - started
+
+
+def timed_run(settings: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as work:
+        command, started = [*RCAL, "run", "quickstart", *settings, f"out={work}/run"], time.perf_counter()
+        subprocess.run(command, env=os.environ | {"RCAL_CACHE_DIR": work}, stdout=sys.stderr, check=True)
+        return time.perf_counter() - started
+
+
+def main(data: Path, settings: list[str]) -> None:
+    table = data / "vegetables" / "train.csv"
+    settings, images = [f"data.train={table}", *settings], len(pd.read_csv(table))
+    config = load_config("quickstart", settings)
+    process.keep_freed_memory()
+    models = Encoder(config.model.name, config.data.image_size, True), ImageText(config.text.model)
+
+    def bare(count: int) -> float:
+        with join(config.runtime) as world:
+            return sum(bare_seconds(model, count, world) for model in models)
+
+    before, run, after = bare(images // 2), timed_run(settings), bare(images - images // 2)
+    row = [before + after, run, f"{run / (before + after):.2f}"]
+    print_table(["Bare passes, s", "First run, s", "Ratio"], [row])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="holds vegetables; see docs/results.md")
+    parser.add_argument("settings", nargs="*", help="key=value, for the run")
+    main(**vars(parser.parse_intermixed_args()))
