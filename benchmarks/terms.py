@@ -48,13 +48,14 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Sharpening": {"noise.SHARPENING": 0},
     "The transition matrix's prior": {"transitions.PRIOR_ROWS": 0.01},
     "The square root of trust": {"rounds.fitting_weight": lambda wrong: 1 - wrong},
-    "Junk: the names": fixed(shows_by_name=-20),
+    "Junk: the names": fixed(shows_by_name=-20, misnamed_bias=-20),
+    "Junk: the misnamed kind": fixed(misnamed_bias=-20),
     "Junk: the distance": fixed(distance_slope=-20),
-    "Junk: likeness to other junk": fixed(like_junk_slope=-20),
+    "Junk: likeness to other junk": fixed(like_junk_slope=-20, misnamed_like_junk_slope=-20),
     "Junk: labels that are on topic": fixed(on_topic=-20),
     "Junk: members with random labels": fixed(random_members=-20),
     "Junk: each label's own share": {"junk.EM_STEPS": 0},
-    "Junk: caution": {"rounds.CAUTION": 0},
+    "Junk: caution": {"rounds.CAUTIONS": (0, 0, 0)},
 }
 
 

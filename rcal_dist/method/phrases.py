@@ -31,14 +31,21 @@ def prompt(words: str) -> str:
 def phrases_for(
     classes: Sequence[str], descriptions: Mapping[str, Sequence[str]], exclude: Sequence[str]
 ) -> list[Phrase]:
+    names = [
+        Phrase(words, label)
+        for label, name in enumerate(classes)
+        for words in descriptions.get(name) or [as_words(name)]
+    ]
     return [
-        *(
-            Phrase(words, label)
-            for label, name in enumerate(classes)
-            for words in descriptions.get(name) or [as_words(name)]
-        ),
+        *names,
         *(Phrase(words, EXCLUDED) for words in exclude),
-        *(Phrase(words.strip(), GENERAL) for words in GENERAL_PHRASES.split(",")),
+        # A packet with "jalapeno" printed on it fits that name better than it fits "a packet".
+        *(Phrase(f"{words} of {name.words}", EXCLUDED) for words in exclude for name in names),
+        *(
+            Phrase(words, GENERAL)
+            for words in map(str.strip, GENERAL_PHRASES.split(","))
+            if words not in exclude
+        ),
     ]
 
 

@@ -1,8 +1,10 @@
-"""The probability that a row is of no class: one more outcome of the noise model.
+"""The probability that a row is of no class. Junk is two more outcomes of the noise model, fitted together.
 
-Its prior odds rise with the row's distance from its class. Bayes' rule adds the evidence of the label and of
-the class's name. The odds are fitted to the labels, and to decoys (Elias and Gygi, 2007): a row whose class
-is hidden is junk to the other classes, so its distance from them shows how far junk lies.
+Distant junk lies far from every class, and its label is often random. Its odds are also fitted to decoys
+(Elias and Gygi, 2007): a row whose class is hidden is junk to the other classes, so its distance from them
+shows how far junk lies.
+
+Misnamed junk looks like the rest of its label, as crisp packets do under "jalapeno". Only the name tells.
 """
 
 from functools import partial
@@ -22,18 +24,20 @@ EM_STEPS = 5
 class Parameters(NamedTuple):
     """Slopes are before a softplus, and shares are log odds."""
 
-    bias: Any
+    distant_bias: Any
     distance_slope: Any
     like_junk_slope: Any
-    share: Any  # Of all rows, as the decoys show it.
-    on_topic: Any  # The share of the junk that is labelled as a member would be. The rest has random labels.
-    shows_by_name: Any  # The share of the junk that fits its class's name badly.
+    distant_share: Any  # Of all rows, as the decoys show it.
+    on_topic: Any  # The share of distant junk that is labelled as a member would be.
+    shows_by_name: Any  # The share of distant junk that fits its class's name badly.
+    misnamed_bias: Any
+    misnamed_like_junk_slope: Any
     random_members: Any  # The share of the members that has random labels: flips, at any distance.
 
 
-START = Parameters(-2, 3, 0, -2, 0, 0, -3)  # With some junk, since at none the gradient vanishes.
-PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, 0, -3)
-PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 2, 2)
+START = Parameters(-2, 3, 0, -2, 0, 0, -3, 0, -3)  # With some junk, since at none the gradient vanishes.
+PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, 0, -6, 0, -3)
+PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 2, 3, 1, 2)
 
 
 class JunkFeatures(NamedTuple):
@@ -44,6 +48,7 @@ class JunkFeatures(NamedTuple):
     like_junk: Tensor  # Ridge regression on the other rows' junk of the last round.
     random_label: Tensor  # The label's log likelihood ratio: drawn at random, against given to a member.
     by_name: Tensor  # The log likelihood ratio of the fit to the class's name: junk against member.
+    understood: Tensor  # From 0 to 1: how far that name counts.
 
 
 def junk_probability(
@@ -54,9 +59,14 @@ def junk_probability(
     features = features._replace(
         distance=distance, decoy_distance=decoy_distance, like_junk=_standardised(features.like_junk)
     )
-    loss = partial(_loss, JunkFeatures(*(column[sample].double() for column in features)), caution)
-    theta = Parameters(*posterior_mode(loss, START, PRIOR_MEAN, PRIOR_DEVIATION))
-    log_odds, shares = _prior(theta, features) + _evidence(theta, features), given / given.sum()
+    sampled = JunkFeatures(*(column[sample].double() for column in features))
+    # Where decoys pass for members, any share of junk fits them. So a junk row then has a cost, in nats.
+    cost = caution * (sampled.decoy_distance < sampled.distance.median()).double().mean()
+    theta = Parameters(*posterior_mode(partial(_loss, sampled, cost), START, PRIOR_MEAN, PRIOR_DEVIATION))
+    log_odds, shares = (
+        (_prior(theta, features) + _evidence(theta, features)).logsumexp(0),
+        given / given.sum(),
+    )
     junk = log_odds.sigmoid()
     for _ in range(EM_STEPS):  # For each label's share of the junk.
         of_junk = (sum_by(labels, junk, len(given)) + PRIOR_ROWS * shares) / (junk.sum() + PRIOR_ROWS)
@@ -64,32 +74,36 @@ def junk_probability(
     return junk
 
 
-def _loss(rows: JunkFeatures, caution: float, values: Tensor) -> Tensor:
+def _loss(rows: JunkFeatures, cost: Tensor, values: Tensor) -> Tensor:
+    """The negative log likelihood of the labels and the names' fits, and of telling rows from decoys."""
     theta = Parameters(*values)
-    prior = _prior(theta, rows)
+    by_kind = _prior(theta, rows)
+    prior, posterior = by_kind.logsumexp(0), (by_kind + _evidence(theta, rows)).logsumexp(0)
     of_member = _log_mixture(theta.random_members, rows.random_label)
-    of_evidence = F.softplus(prior) - torch.logaddexp(of_member, prior + _evidence(theta, rows))
+    of_evidence = F.softplus(prior) - torch.logaddexp(of_member, posterior)
     # If junk lies as decoys do, the rows' density over the decoys' is P(junk) / P(junk | distance).
     at_row, at_decoy = (
-        F.logsigmoid(theta.share) - F.logsigmoid(_by_distance(theta, distance))
+        F.logsigmoid(theta.distant_share) - F.logsigmoid(_by_distance(theta, distance))
         for distance in (rows.distance, rows.decoy_distance)
     )
-    # Where decoys pass for members, any share of junk fits. So a junk row has a cost, in nats.
-    cost = caution * (rows.decoy_distance < rows.distance.median()).double().mean()
     return (of_evidence + F.softplus(-at_row) + F.softplus(at_decoy) + cost * prior.sigmoid()).sum()
 
 
 def _by_distance(theta: Parameters, distance: Tensor) -> Tensor:
-    return theta.bias + F.softplus(theta.distance_slope) * distance
+    return theta.distant_bias + F.softplus(theta.distance_slope) * distance
 
 
 def _prior(theta: Parameters, rows: JunkFeatures) -> Tensor:
-    """The log odds of junk, before the label and the name are seen."""
-    return _by_distance(theta, rows.distance) + F.softplus(theta.like_junk_slope) * rows.like_junk
+    """[2, N]: the log odds of each kind of junk against a member, before the label and the name are seen."""
+    distant = _by_distance(theta, rows.distance) + F.softplus(theta.like_junk_slope) * rows.like_junk
+    misnamed = theta.misnamed_bias + F.softplus(theta.misnamed_like_junk_slope) * rows.like_junk
+    return torch.stack([distant, misnamed + rows.understood.clamp_min(1e-30).log()])
 
 
 def _evidence(theta: Parameters, rows: JunkFeatures) -> Tensor:
-    return _log_mixture(-theta.on_topic, rows.random_label) + _log_mixture(theta.shows_by_name, rows.by_name)
+    """[2, N]: what the label and the name add to them."""
+    by_label = _log_mixture(-theta.on_topic, rows.random_label)
+    return torch.stack([by_label + _log_mixture(theta.shows_by_name, rows.by_name), rows.by_name])
 
 
 def _log_mixture(log_odds: Tensor, log_ratio: Tensor) -> Tensor:

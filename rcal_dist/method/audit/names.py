@@ -22,6 +22,8 @@ from rcal_dist.method.phrases import EXCLUDED, GENERAL
 MEMBER_SCALE, JUNK_DROP, JUNK_SCALE = 1.2, 6.0, 1.5
 BEST_SHARE = 0.1  # A class's level is read from its best images, since most of the others may be junk.
 PRIOR_ROWS = 3.0
+# "A packet of X" fits most pictures of X nearly as well as "X" does, so it has to win by a margin.
+EXCLUSION_MARGIN, EXCLUSION_SLOPE = 2.0, 2.0
 
 
 class NameFit(NamedTuple):
@@ -58,12 +60,14 @@ class Names:
         features = read(self.images, ids)
         logits = self.logits(features)
         top, best = logits.max(1)
-        excluded, general = (features @ self.phrases[self.owners == kind].T for kind in (EXCLUDED, GENERAL))
-        # The general phrases together count as one more class, which matters where the names say nothing.
-        wanted = torch.logaddexp(top, general.logsumexp(1) - math.log(max(general.shape[1], 1)))
+        excluded, general = (self._best(features, kind) for kind in (EXCLUDED, GENERAL))
+        wanted = general.maximum(top + EXCLUSION_MARGIN)  # The general phrases stand in for names like codes.
         of_rival, rival = logits.softmax(1).scatter_(1, classes[:, None], 0).max(1)
         logit = logits.gather(1, classes[:, None])[:, 0]
-        return NameFit(classes, logit, best, rival, of_rival, excluded.logsumexp(1) - wanted)
+        return NameFit(classes, logit, best, rival, of_rival, EXCLUSION_SLOPE * (excluded - wanted))
+
+    def _best(self, features: Tensor, kind: int) -> Tensor:
+        return F.pad(features @ self.phrases[self.owners == kind].T, (0, 1), value=-math.inf).amax(1)
 
     def term(self) -> Term:
         def fit(labelled: Fit) -> Scorer:

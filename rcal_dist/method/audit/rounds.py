@@ -20,7 +20,10 @@ from rcal_dist.method.audit.space import blocks, sample_rows
 from rcal_dist.method.audit.transitions import sum_by
 from rcal_dist.method.trust import fitting_weight
 
-ROUNDS = 5
+# Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
+FLIP_ROUNDS = 3
+# Each later round's caution about junk. It starts at 0, since junk blurs the classes until it is found.
+CAUTIONS = 0.0, 1.0, 2.0
 EM_STEPS = 6
 CAUTION = (
     2.0  # About junk, in the last round. It starts at 0, since junk blurs the classes until it is found.
@@ -61,7 +64,7 @@ class Fitted(NamedTuple):
 
 
 def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is_copy: Tensor) -> Fitted:
-    labels, counts = data.labels, data.label_counts
+    counts = data.label_counts
     # A hundred copies of one placeholder say nothing of how much other junk there is.
     distinct = (~data.verified & ~is_copy).nonzero()[:, 0]
     junk_sample = distinct[sample_rows(len(distinct), JUNK_ROWS, data.seed)]
@@ -70,23 +73,33 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is
     model = NoiseModel(counts, possible, *torch.tensor(priors, dtype=torch.float32).T)
     beliefs, levels, trust, junk = None, None, torch.ones(len(data)), torch.zeros(len(data))
     contradiction = torch.zeros(data.num_classes)
-    for number in range(ROUNDS):
+    for caution in [*[None] * FLIP_ROUNDS, *CAUTIONS]:
         classifiers = _fit_classifiers(data, terms, _boost_verified(data, trust, contradiction), junk)
         _fit_noise(model, data, classifiers, beliefs, junk)
-        _, support, beliefs, features, name_fit = rows = _examine(data, classifiers, model, names, junk)
-        # In the first round the terms' weights are not calibrated: overconfidence would be taken for junk.
-        if number and len(junk_sample):
-            if name_fit:
-                levels = NameLevels.of(name_fit, 1 - junk, data.num_classes)
-                features = features._replace(by_name=levels.junk_evidence(name_fit))
-            caution = CAUTION * (number - 1) / (ROUNDS - 2)
-            junk = junk_probability(features, labels, counts, junk_sample, caution) * data.informative
-            if name_fit:
-                junk = junk.lerp(torch.ones_like(junk), name_fit.excluded.sigmoid())
-            junk *= ~data.verified
-        trust = fitting_weight(beliefs.wrong) * (1 - junk)
-        contradiction = contradiction.maximum(_contradiction(data, support))
+        rows = _examine(data, classifiers, model, None if caution is None else names, junk)
+        if caution is not None:
+            levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
+            junk = _junk(data, rows, levels, junk_sample, caution)
+        beliefs, trust = rows.beliefs, fitting_weight(rows.beliefs.wrong) * (1 - junk)
+        contradiction = contradiction.maximum(_contradiction(data, rows.support))
     return Fitted(classifiers, model, rows, junk, levels)
+
+
+def _junk(
+    data: LabelledSet, rows: Examined, levels: NameLevels | None, sample: Tensor, caution: float
+) -> Tensor:
+    """[L]. What the user excludes is junk, whatever the fit says."""
+    if not len(sample):
+        return torch.zeros(len(data))
+    features, excluded = rows.features, torch.zeros(len(data))
+    if (named := rows.name_fit) and levels:
+        by_name, understood = levels.junk_evidence(named), levels.understood[named.classes]
+        features, excluded = (
+            features._replace(by_name=by_name, understood=understood),
+            named.excluded.sigmoid(),
+        )
+    junk = junk_probability(features, data.labels, data.label_counts, sample, caution) * data.informative
+    return (junk + (1 - junk) * excluded) * ~data.verified
 
 
 def _contradiction(data: LabelledSet, support: Tensor) -> Tensor:
@@ -167,6 +180,7 @@ def _examine(
             like_junk=classifiers.junk_ridge.left_out(rows, torch.zeros_like(labels), junk[at])[:, 0],
             random_label=(shares[labels] / of_label).log(),
             by_name=torch.zeros(len(labels)),
+            understood=torch.zeros(len(labels)),
         )
         support = (logits.gather(1, labels[:, None])[:, 0] - highest).exp()
         named = names.fit(rows.ids, likeliest) if names else ()
