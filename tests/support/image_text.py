@@ -34,16 +34,16 @@ def write_colour_model(folder):
             text_config=tower | text, vision_config=tower | {"image_size": SIZE, "patch_size": 8}
         )
     )
-    model.logit_scale.data.fill_(np.log(20))
-    model.logit_bias.data.fill_(-10)
+    model.logit_scale.data.fill_(np.log(10))
+    model.logit_bias.data.fill_(-5)
     classes = torch.arange(20 * len(KNOWN)) % len(KNOWN)
     views = [whole_view(picture([7, n], [*KNOWN.values()][k]), SIZE) for n, k in enumerate(classes)]
     pixels, targets = 2 * as_floats(torch.stack(views)) - 1, torch.eye(len(texts))[classes]
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(80):
+    optimizer = torch.optim.Adam(model.parameters(), 2e-3)
+    for _ in range(250):
         optimizer.zero_grad()
         logits = model(tokens, pixels).logits_per_image
-        torch.binary_cross_entropy_with_logits(logits, targets, pos_weight=torch.tensor(20)).mean().backward()
+        torch.binary_cross_entropy_with_logits(logits, targets, pos_weight=torch.tensor(3)).mean().backward()
         optimizer.step()
 
     model.save_pretrained(folder)
