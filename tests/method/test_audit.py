@@ -162,18 +162,26 @@ def test_the_estimated_noise_is_the_noise_that_was_drawn():
     np.testing.assert_allclose(joint, drawn, atol=0.015 * len(labels))
 
 
-@pytest.mark.parametrize("by_looks", [False, True], ids=["at random", "as people err"])
-def test_the_scores_are_probabilities(by_looks):
-    """People see an image's likeness to each class through noise, so they err on the hard ones."""
+def overlapping_classes():
     random, truth = np.random.default_rng(0), np.arange(6000) % 6
-    embeddings = 3.5 * np.eye(24)[truth] + random.normal(size=(6000, 24))
-    seen = (embeddings[:, :6] + 1.3 * random.gumbel(size=(6000, 6))).argmax(1)
-    labels = seen if by_looks else add_noise(truth, 6, 0.3, "uniform", random)
+    return 3.5 * np.eye(24)[truth] + random.normal(size=(6000, 24)), truth, random
+
+
+def test_the_scores_are_probabilities():
+    embeddings, truth, random = overlapping_classes()
+    labels = add_noise(truth, 6, 0.3, "uniform", random)
     score, wrong = rcal_dist.audit(embeddings, labels).issue_score, labels != truth
-    assert score.mean() == pytest.approx(wrong.mean(), abs=0.04)
-    for low, high in (0, 0.1), (0.1, 0.9), (0.9, 1):
+    for low, high, tolerance in (0, 1, 0.01), (0, 0.1, 0.01), (0.1, 0.9, 0.08), (0.9, 1, 0.01):
         rows = score.between(low, high)
-        assert score[rows].mean() == pytest.approx(wrong[rows].mean(), abs=0.12)
+        assert score[rows].mean() == pytest.approx(wrong[rows].mean(), abs=tolerance)
+
+
+def test_most_mistakes_are_found_although_they_fall_on_hard_rows():
+    """The worst case: the labels are drawn from a softmax of the features, so a model can explain them all."""
+    embeddings, truth, random = overlapping_classes()
+    labels = (embeddings[:, :6] + 1.3 * random.gumbel(size=(6000, 6))).argmax(1)
+    flagged, wrong = rcal_dist.audit(embeddings, labels).is_issue, labels != truth
+    assert flagged[wrong].mean() > 0.6 and wrong[flagged].mean() > 0.95
 
 
 def test_two_labels_for_one_thing_overlap_and_wrong_labels_do_not():

@@ -47,6 +47,7 @@ class JunkFeatures(NamedTuple):
     decoy_distance: Tensor  # The same with that class hidden, under a random label.
     like_junk: Tensor  # Ridge regression on the other rows' junk of the last round.
     random_label: Tensor  # The label's log likelihood ratio: drawn at random, against given to a member.
+    misplaced: Tensor  # The probability that the row is of another class than its likeliest.
     by_name: Tensor  # The log likelihood ratio of the fit to the class's name: junk against member.
     understood: Tensor  # From 0 to 1: how far that name counts.
 
@@ -81,9 +82,11 @@ def _loss(rows: JunkFeatures, cost: Tensor, values: Tensor) -> Tensor:
     prior, posterior = by_kind.logsumexp(0), (by_kind + _evidence(theta, rows)).logsumexp(0)
     of_member = _log_mixture(theta.random_members, rows.random_label)
     of_evidence = F.softplus(prior) - torch.logaddexp(of_member, posterior)
-    # If junk lies as decoys do, the rows' density over the decoys' is P(junk) / P(junk | distance).
+    # Junk and misplaced members lie as decoys do. So the rows' density over the decoys' is their share of all
+    # rows, over their share at that distance.
+    share = theta.distant_share.sigmoid() + rows.misplaced.mean()
     at_row, at_decoy = (
-        F.logsigmoid(theta.distant_share) - F.logsigmoid(_by_distance(theta, distance))
+        share.log() - F.logsigmoid(_by_distance(theta, distance))
         for distance in (rows.distance, rows.decoy_distance)
     )
     return (of_evidence + F.softplus(-at_row) + F.softplus(at_decoy) + cost * prior.sigmoid()).sum()
@@ -96,6 +99,9 @@ def _by_distance(theta: Parameters, distance: Tensor) -> Tensor:
 def _prior(theta: Parameters, rows: JunkFeatures) -> Tensor:
     """[2, N]: the log odds of each kind of junk against a member, before the label and the name are seen."""
     distant = _by_distance(theta, rows.distance) + F.softplus(theta.like_junk_slope) * rows.like_junk
+    # Of the rows that lie as decoys do, some are members that were put with the wrong class.
+    misplaced = (rows.misplaced.mean() + 1e-9).log() - F.logsigmoid(theta.distant_share)
+    distant = -torch.logaddexp(misplaced, F.softplus(misplaced) - distant)
     misnamed = theta.misnamed_bias + F.softplus(theta.misnamed_like_junk_slope) * rows.like_junk
     return torch.stack([distant, misnamed + rows.understood.clamp_min(1e-30).log()])
 

@@ -23,7 +23,7 @@ from rcal_dist.method.trust import fitting_weight
 # Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
 FLIP_ROUNDS = 3
 # Each later round's caution about junk. It starts at 0, since junk blurs the classes until it is found.
-CAUTIONS = 0.0, 1.0, 2.0
+CAUTIONS = 0.0, 0.5, 1.0
 EM_STEPS = 6
 CAUTION = (
     2.0  # About junk, in the last round. It starts at 0, since junk blurs the classes until it is found.
@@ -179,6 +179,7 @@ def _examine(
             decoy_distance=means.distance(units, decoy, labels, rows.weight),
             like_junk=classifiers.junk_ridge.left_out(rows, torch.zeros_like(labels), junk[at])[:, 0],
             random_label=(shares[labels] / of_label).log(),
+            misplaced=(1 - q.amax(1)) * (1 - junk[at]),
             by_name=torch.zeros(len(labels)),
             understood=torch.zeros(len(labels)),
         )
