@@ -48,7 +48,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Sharpening": {"noise.SHARPENING": 0},
     "The transition matrix's prior": {"transitions.PRIOR_ROWS": 0.01},
     "The square root of trust": {"rounds.fitting_weight": lambda wrong: 1 - wrong},
-    "Junk: the names": fixed(shows_by_name=-20, misnamed_bias=-20),
+    "Junk: the names": {"names.NameLevels.junk_evidence": lambda _, rows: 0 * rows.logit},
     "Junk: the misnamed kind": fixed(misnamed_bias=-20),
     "Junk: the distance": fixed(distance_slope=-20),
     "Junk: likeness to other junk": fixed(like_junk_slope=-20, misnamed_like_junk_slope=-20),

@@ -28,8 +28,9 @@ def typical(run: RunFiles) -> list[dict[str, Any]]:
 
     def gallery(label: int) -> dict[str, Any]:
         ids, problem = members[label], problems.get(classes[label])
-        ids = ids[np.argsort(found["outlier_score"][ids], kind="stable")]
         trusted, wrong = ids[~flagged[ids]], ids[flagged[ids]]
+        trusted = trusted[np.argsort(found["outlier_score"][trusted], kind="stable")]
+        wrong = wrong[np.argsort(-found["score"][wrong], kind="stable")]
         return {
             "name": classes[label],
             "problem": problem,

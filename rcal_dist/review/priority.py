@@ -17,7 +17,9 @@ def in_order(labels: NDArray[np.integer], found: Mapping[str, NDArray[Any]], siz
 
 
 def is_suspect(labels: NDArray[np.integer], found: Mapping[str, NDArray[Any]]) -> NDArray[np.bool_]:
-    return (found["score"] > DOUBTFUL) & (labels != UNKNOWN)
+    """Where no image has a label, every suggestion is open to doubt."""
+    labelled = labels != UNKNOWN
+    return ((found["score"] > DOUBTFUL) & labelled) | found["outlier"] | ~labelled.any()
 
 
 def priority(

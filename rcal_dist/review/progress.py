@@ -76,7 +76,7 @@ class RandomCheck:
 
 def _hash_limit(count: int) -> np.uint64:
     """About MOST_CANDIDATES of `count` hashes lie below it."""
-    return np.uint64(min(2**64 * MOST_CANDIDATES // count, 2**64 - 1))
+    return np.uint64(min(2**64 * MOST_CANDIDATES // max(count, 1), 2**64 - 1))
 
 
 def _share(flags: np.ndarray, sample: RandomSample) -> list[float] | None:

@@ -177,7 +177,7 @@ def test_the_scores_are_probabilities():
 
 
 def test_most_mistakes_are_found_although_they_fall_on_hard_rows():
-    """The worst case: the labels are drawn from a softmax of the features, so a model can explain them all."""
+    """The worst case: the labels are drawn from a softmax of the features, so a model explains them all."""
     embeddings, truth, random = overlapping_classes()
     labels = (embeddings[:, :6] + 1.3 * random.gumbel(size=(6000, 6))).argmax(1)
     flagged, wrong = rcal_dist.audit(embeddings, labels).is_issue, labels != truth

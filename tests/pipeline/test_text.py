@@ -12,6 +12,7 @@ import pytest
 
 import rcal_dist
 from rcal_dist.job import inference
+from rcal_dist.method.audit.findings import PROTECTED_ROWS
 from tests.support.commands import BIN, Ranks, command_line, refused, succeeds
 from tests.support.image_text import KNOWN
 from tests.support.images import labelled_members, picture, write_class_folders, write_file, write_tar
@@ -44,7 +45,7 @@ def test_a_class_of_mostly_junk_is_flagged_and_named_everywhere(named, browser):
     said, found = succeeds("run", *named).output, samples()
     assert (found.is_issue == found.index.str.contains("soup")).mean() > 0.98
     assert "a minute or less for 158 images. text.enabled=false is quicker" in said
-    assert "The class names alone agree with" in said and "Most images are wrong in 'grey' (7" in said
+    assert "The class names alone agree with" in said and "Most images are wrong in 'grey' (8" in said
     classes = pd.read_csv("run/audit/classes.csv", index_col="label")
     assert classes.problem.dropna().to_dict() == {"grey": "mostly wrong"}
 
@@ -76,8 +77,9 @@ def test_other_phrases_embed_no_image_again(named, monkeypatch):
     succeeds("run", "run", "text.descriptions=words.csv")
     assert samples().is_issue.sum() <= 2
     assert json.loads(Path("run/audit/summary.json").read_text())["names"]["agreement"] > 0.95
-    succeeds("run", "run", "text.descriptions=", "text.exclude=[blue,", "a drawing]")
-    assert samples().is_issue.filter(like="blue/").mean() > 0.3
+    write_file("words.csv", "label,description\nblue,n02")
+    succeeds("run", "run", "text.exclude=[blue,", "a drawing]")
+    assert samples().is_issue.filter(like="blue/").sum() == 40 - PROTECTED_ROWS
 
 
 def test_dropping_the_junk_leaves_the_others_their_scores(named):

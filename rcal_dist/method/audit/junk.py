@@ -29,15 +29,14 @@ class Parameters(NamedTuple):
     like_junk_slope: Any
     distant_share: Any  # Of all rows, as the decoys show it.
     on_topic: Any  # The share of distant junk that is labelled as a member would be.
-    shows_by_name: Any  # The share of distant junk that fits its class's name badly.
     misnamed_bias: Any
     misnamed_like_junk_slope: Any
     random_members: Any  # The share of the members that has random labels: flips, at any distance.
 
 
-START = Parameters(-2, 3, 0, -2, 0, 0, -3, 0, -3)  # With some junk, since at none the gradient vanishes.
-PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, 0, -6, 0, -3)
-PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 2, 3, 1, 2)
+START = Parameters(-2, 3, 0, -2, 0, -3, 0, -3)  # With some junk, since at none the gradient vanishes.
+PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, -6, 0, -3)
+PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 3, 1, 2)
 
 
 class JunkFeatures(NamedTuple):
@@ -109,7 +108,7 @@ def _prior(theta: Parameters, rows: JunkFeatures) -> Tensor:
 def _evidence(theta: Parameters, rows: JunkFeatures) -> Tensor:
     """[2, N]: what the label and the name add to them."""
     by_label = _log_mixture(-theta.on_topic, rows.random_label)
-    return torch.stack([by_label + _log_mixture(theta.shows_by_name, rows.by_name), rows.by_name])
+    return torch.stack([by_label + _log_mixture(rows.understood.logit(1e-6), rows.by_name), rows.by_name])
 
 
 def _log_mixture(log_odds: Tensor, log_ratio: Tensor) -> Tensor:
