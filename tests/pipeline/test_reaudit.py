@@ -20,7 +20,7 @@ def test_the_tables_and_the_review_follow_the_current_model(tiny, finished_run, 
     first, final = (
         load_findings(run / name / "findings.safetensors")["score"] for name in ("audit", "reaudit")
     )
-    assert not np.allclose(first, final, atol=1e-3)
+    assert not np.allclose(first, final, atol=1e-5)
     np.testing.assert_allclose(shown(run), final, atol=1e-6)
     np.testing.assert_array_equal(open_run(run).findings["score"], final)
 

@@ -34,5 +34,9 @@ def paired_difference(first: Side, second: Side, counts: Ints) -> Difference:
         variance / (1 - max(first.noise, second.noise)) ** 2
         + (first.systematic_error - second.systematic_error) ** 2
     )
-    value, deviation = float(after.value[-1] - before.value[-1]), float(np.sqrt(variance))
-    return Difference(value, Z_90 * deviation, float(2 * stats.norm.sf(abs(value) / max(deviation, 1e-12))))
+    # At least one image's worth: models that always agree still differ a little, by their draws.
+    value, deviation = (
+        float(after.value[-1] - before.value[-1]),
+        max(float(np.sqrt(variance)), 1 / len(draws)),
+    )
+    return Difference(value, Z_90 * deviation, float(2 * stats.norm.sf(abs(value) / deviation)))
