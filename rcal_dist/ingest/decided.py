@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rcal_dist.data.classes import match_names
-from rcal_dist.data.dataset import UNKNOWN, Dataset, content_hash, fingerprint, named_after, owned
+from rcal_dist.data.dataset import UNKNOWN, Dataset, content_hash, fingerprint, is_dataset, named_after, owned
 from rcal_dist.data.decisions import Decision, hashes_of
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.ingest.derive import write_subset
 from rcal_dist.storage import atomic
 
 SAMPLED_FILE, FIRST_LABELS_FILE = "sampled.npy", "first_labels.npy"
+BEFORE_DROPPING = "before-dropping"
 UNDECIDED, DROPPED = -2, -1
 
 
@@ -43,6 +44,25 @@ def correct(
     with owned(folder).writing(FIRST_LABELS_FILE) as temporary:
         atomic.write_array(temporary, first[ids])
     return dataset
+
+
+def remember_dropped(source: Dataset, corrected: Dataset) -> None:
+    """Inside `corrected`, as a dataset of all the images that there were. The audit reads it."""
+    if len(whole := before_dropping(source)) > len(corrected):
+        labels, verified = first_labels_in(whole, source)
+        folder, ids = corrected.folder / BEFORE_DROPPING, np.arange(len(whole))
+        write_subset(whole, folder, ids, labels, whole.column("truth"), verified, corrected.classes)
+
+
+def before_dropping(dataset: Dataset) -> Dataset:
+    return Dataset(folder) if is_dataset(folder := dataset.folder / BEFORE_DROPPING) else dataset
+
+
+def first_labels_in(whole: Dataset, part: Dataset) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """As `before_corrections` gives them for the images of `part`, but by the ids of `whole`."""
+    labels, verified, ids = whole.labels.copy(), whole.column("verified").copy(), rows_in(whole, part)
+    labels[ids], verified[ids] = before_corrections(part, part)
+    return labels, verified
 
 
 def apply_decisions(source: Dataset, decisions: Sequence[Decision], prefix: Path) -> Dataset:

@@ -13,7 +13,7 @@ from rcal_dist.data.csv_output import as_typed
 from rcal_dist.data.dataset import UNKNOWN, Dataset
 from rcal_dist.data.tables import Table, read_table
 from rcal_dist.errors import UserError, some_of
-from rcal_dist.ingest.decided import correct
+from rcal_dist.ingest.decided import correct, remember_dropped
 from rcal_dist.ingest.round_trip import is_retyped, restore_labels
 
 SPREADSHEET_ROWS = 2**20 - 1
@@ -62,6 +62,7 @@ def relabel(
             f"--empty-class.\n{changes}"
         )
     dataset = correct(source, folder, labels, verified, kept, names)
+    remember_dropped(source, dataset)
     console.say(f"{(labels != old)[kept].sum():,} labels changed, {(~kept).sum():,} images dropped")
     console.say(changes)
     return dataset

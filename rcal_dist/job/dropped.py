@@ -1,4 +1,4 @@
-"""The features of the images as they were before the review dropped some.
+"""The features of the images as they were before a person dropped some.
 
 The audit needs them: with its plainest junk gone, a set would look clean, and the rest would pass.
 """
@@ -9,7 +9,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.loading.reader import open_reader
+from rcal_dist.ingest.decided import rows_in
 from rcal_dist.job.embedding import Embedder, embed
 from rcal_dist.job.job import Job
 
@@ -33,9 +35,10 @@ class Interleaved:
 
 
 def with_dropped(
-    job: Job, stored: NDArray[Any], kept: NDArray[np.bool_], embedder: Embedder, scratch: Path
+    job: Job, whole: Dataset, stored: NDArray[Any], embedder: Embedder, scratch: Path
 ) -> NDArray[Any]:
-    """By the ids of the unreviewed dataset. `stored` has the rows `kept`, and the cache usually the rest."""
-    reader = open_reader(job.unreviewed, job.config.data)
+    """By the ids of `whole`. `stored` has the training set's rows, and the cache usually the rest."""
+    kept = np.isin(np.arange(len(whole)), rows_in(whole, job.train))
+    reader = open_reader(whole, job.config.data)
     dropped = embed(job, embedder._replace(title="audit"), reader, scratch, np.flatnonzero(~kept))
     return cast(NDArray[Any], Interleaved(stored, dropped, kept))

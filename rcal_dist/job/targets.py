@@ -11,6 +11,8 @@ from rcal_dist.method.audit.class_means import ClassMeans, Labelled, class_means
 from rcal_dist.method.audit.space import Embeddings
 from rcal_dist.tasks.supervision import Targets
 
+SURE = 0.9
+
 
 def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
     """The audit's trust in each label. The weight that a label loses may go to a pseudo-label."""
@@ -20,10 +22,10 @@ def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
     if job.config.uses("audit"):
         found = stored_audit(job)
         alternative, trust = found.alternative_label, found.weight
-        suggested = found.alternative_probability * ~found.outlier
         if job.config.uses("pseudo_labels"):
-            pseudo = suggested.minimum(1 - trust) * labelled
+            pseudo = (1 - trust) * (found.mislabelled & (found.alternative_probability > SURE))
         if job.config.learns_from_unlabelled:
+            suggested = found.alternative_probability * ~found.outlier
             labels, trust = labels.where(labelled, alternative), trust.where(labelled, suggested)
     return Targets(torch.stack([labels, alternative], 1), torch.stack([trust, pseudo], 1)).without(held_out)
 

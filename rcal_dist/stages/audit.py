@@ -17,7 +17,14 @@ from rcal_dist.data.dataset import Dataset
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import Stopped, UserError
-from rcal_dist.ingest.decided import DROPPED, FIRST_LABELS_FILE, before_corrections, rows_in
+from rcal_dist.ingest.decided import (
+    DROPPED,
+    FIRST_LABELS_FILE,
+    before_corrections,
+    before_dropping,
+    first_labels_in,
+    rows_in,
+)
 from rcal_dist.job.dropped import with_dropped
 from rcal_dist.job.embedding import backbone_embedder, text_embedder
 from rcal_dist.job.job import Job
@@ -34,11 +41,11 @@ BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 
 def run(job: Job, folder: Path) -> None:
     embeddings, names = stored_embeddings(job), stored_names(job, job.world.device)
-    audited = job.unreviewed
-    if not (kept := np.isin(np.arange(len(audited)), rows_in(audited, job.train))).all():
-        embeddings = with_dropped(job, embeddings, kept, backbone_embedder(job), folder / SCRATCH / "embed")
+    audited, scratch = before_dropping(job.unreviewed), folder / SCRATCH
+    if len(audited) > len(job.train):
+        embeddings = with_dropped(job, audited, embeddings, backbone_embedder(job), scratch / "embed")
         if names:
-            images = with_dropped(job, names.images, kept, text_embedder(job), folder / SCRATCH / "text")
+            images = with_dropped(job, audited, names.images, text_embedder(job), scratch / "text")
             names = replace(names, images=images)
     job.free_image_text()
     _save(job, _examine(job, audited, embeddings, names), folder)
@@ -64,8 +71,8 @@ def _examine(
     """The findings for the training set. The features are by the ids of `audited`, which holds it."""
     train, kept = job.train, rows_in(audited, job.train)
     # People correct the plainest errors, and without those the audit would take the rest for right labels.
-    first, trusted = before_corrections(job.unreviewed, audited)
-    trusted[kept] = before_corrections(job.unreviewed, train)[1]
+    first, trusted = first_labels_in(audited, job.unreviewed if len(audited) > len(train) else train)
+    first[kept], trusted[kept] = before_corrections(job.unreviewed, train)
     found = audit(embeddings, first, len(train.classes), job.world, job.config.seed, trusted, names)
     after, decided = np.full(len(first), DROPPED), np.ones(len(first), bool)
     after[kept], decided[kept] = train.labels, train.column("verified") & ~trusted[kept]
@@ -104,6 +111,8 @@ def _inputs(job: Job) -> Inputs:
         inputs["first labels"] = job.unreviewed.labels_digest
     if (relabelled := job.unreviewed.folder / FIRST_LABELS_FILE).exists():
         inputs["labels before relabelling"] = file_digest(relabelled)
+    if (whole := before_dropping(job.unreviewed)) is not job.unreviewed:
+        inputs["labels before dropping"] = whole.labels_digest
     return inputs
 
 

@@ -136,7 +136,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=10,
+    version=9,
     wanted=lambda config: not config.finetune.head_only,
     reads=_reads,
     inputs=_inputs,

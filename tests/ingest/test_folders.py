@@ -48,7 +48,7 @@ def test_images_are_known_by_content_and_the_rest_is_listed(finished_run):
 def test_a_class_that_loses_all_its_images_is_named():
     write_pictures("in", FOUR)
     write_file("in/owl/0.jpg", "<html>")
-    assert "no usable image: 'owl'" in succeeds("pack", "in", "set").output
+    assert "no usable image with a label: 'owl'" in succeeds("pack", "in", "set").output
 
 
 @pytest.mark.parametrize(

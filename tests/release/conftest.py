@@ -1,8 +1,10 @@
+import dataclasses
 import tarfile
 from pathlib import Path
 
 import pytest
 
+from rcal_dist.pipeline.plan import STAGES
 from tests.release.record import ROOT_MARK, TEXT_FILES, replace_text
 
 HERE = Path(__file__).parent
@@ -34,3 +36,10 @@ def release(request, unpack):
 def only(name):
     """Marks a test of what just one release stored."""
     return pytest.mark.parametrize("release", [name], indirect=True)
+
+
+@pytest.fixture
+def audit_as_released(monkeypatch):
+    """As if the audit's algorithm were still that of 0.2, so that what it stored must be read as it is."""
+    for name in "audit", "reaudit":
+        monkeypatch.setitem(STAGES, name, dataclasses.replace(STAGES[name], version=3))

@@ -60,7 +60,7 @@ def assert_not_trained_again(run, *arguments):
 
 
 @pytest.mark.parametrize("given", ["finished", "finished/config.yaml", None])
-def test_a_finished_run_is_not_trained_again(release, given):
+def test_a_finished_run_is_not_trained_again(release, given, audit_as_released):
     as_then = ["parts.teacher=false"] if release == "0.1" else []  # Its recipe had none.
     settings = [given] if given else [*RUN_SETTINGS[release], *as_then, "out=finished"]
     assert_not_trained_again(FINISHED, *settings)
@@ -78,18 +78,29 @@ def test_a_command_that_now_means_another_recipe_keeps_the_earlier_model(release
 
 @only("0.2")
 @pytest.mark.parametrize("by_folder", [True, False])
-def test_frozen_and_adapted_runs_are_not_trained_again(release, by_folder):
+def test_frozen_and_adapted_runs_are_not_trained_again(release, by_folder, audit_as_released):
     decided = [*FROZEN, "data.decisions=frozen/review/decisions.sqlite"]
     for run, settings in ("frozen", decided), ("adapted", ADAPTED):
         assert_not_trained_again(Path(run), *([run] if by_folder else [*settings, f"out={run}"]))
 
 
 @only("0.2")
-def test_a_run_keeps_its_revised_audit_and_its_estimate(release):
+def test_a_run_keeps_its_revised_audit_and_its_estimate(release, audit_as_released):
     before = {name: (FINISHED / name).read_bytes() for name in ("audit/samples.csv", "evaluate/metrics.json")}
     succeeds("run", "finished")
     assert {name: (FINISHED / name).read_bytes() for name in before} == before
     assert "Estimated" in succeeds("evaluate", "finished").output
+
+
+@only("0.2")
+@pytest.mark.parametrize("run", [FINISHED, Path("frozen")])
+def test_todays_audit_keeps_the_model_and_the_earlier_findings(release, run):
+    model, findings = model_bytes(run), (run / "audit/findings.safetensors").read_bytes()
+    assert "rcal has a newer audit" in succeeds("run", run).output
+    assert model_bytes(run) == model and "estimate" in scores(run)
+    assert [file.read_bytes() for file in run.glob("previous/audit-*/findings.safetensors")].count(
+        findings
+    ) == 1
 
 
 def test_a_finished_run_reports_lends_its_pretraining_and_takes_corrections(release):
@@ -116,9 +127,8 @@ def test_stopped_pretraining_goes_on_to_the_released_backbone(release):
     assert (found.predict(images()).label == expected.predict(images()).label).mean() > 0.9
 
 
-@pytest.mark.parametrize("archive", ["0.1/without-prototypes.tar.xz", "0.2/files.tar.xz"])
-def test_stopped_training_goes_on_to_the_released_model(unpack, archive):
-    unpack(archive)
+def test_stopped_training_goes_on_to_the_released_model(unpack):
+    unpack("0.1/without-prototypes.tar.xz")
     found, expected = resume("finetuning", "finetune")
     for part in "encoder", "head":
         ours, theirs = (getattr(model, part).state_dict() for model in (found, expected))
@@ -126,8 +136,8 @@ def test_stopped_training_goes_on_to_the_released_model(unpack, archive):
     assert_predicts_as_released(found.predict(images()), tolerance=1e-3)
 
 
-@only("0.1")
-def test_stopped_training_of_release_0_1_gets_todays_prototypes(release):
+def test_stopped_training_gets_todays_prototypes(release):
+    """They are weighted by the audit of the trained features, which had not run."""
     found, expected = resume("finetuning", "finetune")
     torch.testing.assert_close(found.encoder.state_dict(), expected.encoder.state_dict(), atol=1e-3, rtol=0)
     assert (found.predict(images()).label == expected.predict(images()).label).mean() > 0.9

@@ -47,7 +47,7 @@ def test_a_conversion_that_is_cut_short_ends_the_same(release, monkeypatch):
 
 
 @only("0.2")
-def test_the_users_files_and_edits_stay_where_they_are(release):
+def test_the_users_files_and_edits_stay_where_they_are(release, audit_as_released):
     names = "frozen/finetune/notes.txt", "frozen/audit/samples.csv", "finished/audit/samples.csv"
     own = [write_file(Path(name), "mine") for name in names]
     for run in "frozen", "finished":

@@ -11,6 +11,7 @@ import torch
 
 from rcal_dist.data.csv_output import as_typed
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
+from rcal_dist.report import typical
 from rcal_dist.storage import atomic
 from rcal_dist.storage.tensor_file import save_tensors
 from tests.support.commands import refused, succeeds
@@ -145,4 +146,4 @@ def test_two_million_samples_in_a_thousand_classes_stay_under_20_mb(browser, hos
     page = opened(browser, run)
     page.click("#model summary")
     assert page.locator("#model td:first-child:visible").count() == 1000
-    assert page.locator("img").count() < 200
+    assert page.locator("img").count() < 200 + typical.MOST_CLASSES * typical.EXAMPLES

@@ -171,7 +171,7 @@ def test_searching_by_words_and_dropping_the_matches(named_run, open_page, tmp_p
         page.keyboard.type("dark")  # Each of these letters is a command outside the box.
         page.get_by_label("Search by words").fill("Soup")
         press(page, "Enter")
-        expect(page.locator("#heading")).to_contain_text("12 of 12 images", timeout=60_000)
+        expect(page.locator("#heading")).to_contain_text("12 images. They look more like", timeout=60_000)
         assert sorted(shown_keys(page)) == sorted(f"grey/junk-{number}.png" for number in range(12))
         press(page, "Control+a", "d")
         expect(page.locator("#message")).to_have_text("Dropped 12 images.")

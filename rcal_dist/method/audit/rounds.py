@@ -25,9 +25,6 @@ FLIP_ROUNDS = 3
 # Each later round's caution about junk. It starts at 0, since junk blurs the classes until it is found.
 CAUTIONS = 0.0, 0.5, 1.0
 EM_STEPS = 6
-CAUTION = (
-    2.0  # About junk, in the last round. It starts at 0, since junk blurs the classes until it is found.
-)
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 

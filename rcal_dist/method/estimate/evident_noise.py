@@ -12,6 +12,7 @@ from rcal_dist.method.estimate.imputation import SOME_NOISE
 from rcal_dist.method.estimate.label_model import LabelModel, Observed
 
 LOG_ODDS = 5.0
+SURE = 0.9  # On weak features, the audit doubts many right labels, but is seldom sure.
 
 
 def evident_noise(rows: Observed, features: Tensor) -> float:
@@ -20,7 +21,8 @@ def evident_noise(rows: Observed, features: Tensor) -> float:
     if num_classes > MAX_CLASSES or not _shows_in_logits(rows):
         return 0.0
     found = audit(features.numpy(), rows.labels, rows.exact, num_classes, torch.arange, lambda sums: sums, 0)
-    return float(found.flips.sum()) / len(features) if found.mislabelled.float().mean() >= SOME_NOISE else 0.0
+    surely_wrong = (found.mislabelled & (found.score > SURE)).float().mean()
+    return float(found.flips.sum()) / len(features) if surely_wrong >= SOME_NOISE else 0.0
 
 
 def _shows_in_logits(rows: Observed) -> bool:
