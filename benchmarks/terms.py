@@ -55,6 +55,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Junk: labels that are on topic": fixed(on_topic=-20),
     "Junk: members with random labels": fixed(random_members=-20),
     "Junk: each label's own share": {"junk.EM_STEPS": 0},
+    "Junk: over five deviations": {"junk.FAR_DEVIATIONS": 1000},
     "Junk: caution": {"rounds.CAUTIONS": (0, 0, 0)},
 }
 

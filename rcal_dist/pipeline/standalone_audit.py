@@ -19,7 +19,7 @@ from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.method.audit import MAX_CLASSES, Audit
 from rcal_dist.method.audit.findings import as_junk
-from rcal_dist.method.audit.junk import deviations
+from rcal_dist.method.audit.junk import FAR_DEVIATIONS, deviations
 from rcal_dist.method.audit.space import blocks
 from rcal_dist.pipeline import audit_tables as tables
 from rcal_dist.stages.audit import audit
@@ -29,7 +29,6 @@ from rcal_dist.storage.layout import AUDIT_INPUTS_FILE, AUDIT_TABLES, SUMMARY_FI
 from rcal_dist.storage.ledger import OwnedFolder
 
 MAX_DIM = 16_384
-FAR_DEVIATIONS = 5.0
 
 
 def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out: Path) -> dict[str, Any]:

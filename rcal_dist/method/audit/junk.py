@@ -19,6 +19,7 @@ from rcal_dist.method.audit.transitions import sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, every label is presumed to have the same share of it.
 EM_STEPS = 5
+FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
 
 
 class Parameters(NamedTuple):
@@ -55,6 +56,9 @@ def junk_probability(
     features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor, caution: float
 ) -> Tensor:
     """[N], from a model fitted on the rows `sample`. `given` [K] counts the labels."""
+    # Between tight classes, junk can lie far from all members and yet nearer than any decoy.
+    far = LOG_ODDS_A_DEVIATION * (deviations(features.distance, among=features.distance) - FAR_DEVIATIONS)
+    far = (far.sigmoid() * (1 - features.understood)).logit(1e-30).clamp_max(30)
     distance, decoy_distance = _standardised(torch.stack([features.distance, features.decoy_distance]))
     features = features._replace(
         distance=distance, decoy_distance=decoy_distance, like_junk=_standardised(features.like_junk)
@@ -67,6 +71,7 @@ def junk_probability(
         (_prior(theta, features) + _evidence(theta, features)).logsumexp(0),
         given / given.sum(),
     )
+    log_odds = log_odds.maximum(far)
     junk = log_odds.sigmoid()
     for _ in range(EM_STEPS):  # For each label's share of the junk.
         of_junk = (sum_by(labels, junk, len(given)) + PRIOR_ROWS * shares) / (junk.sum() + PRIOR_ROWS)
@@ -78,9 +83,9 @@ def _loss(rows: JunkFeatures, cost: Tensor, values: Tensor) -> Tensor:
     """The negative log likelihood of the labels and the names' fits, and of telling rows from decoys."""
     theta = Parameters(*values)
     by_kind = _prior(theta, rows)
-    prior, posterior = by_kind.logsumexp(0), (by_kind + _evidence(theta, rows)).logsumexp(0)
-    of_member = _log_mixture(theta.random_members, rows.random_label)
-    of_evidence = F.softplus(prior) - torch.logaddexp(of_member, posterior)
+    prior, (distant, misnamed) = by_kind.logsumexp(0), by_kind + _evidence(theta, rows)
+    as_member = _log_mixture(theta.random_members, rows.random_label)  # Misnamed junk is labelled so too.
+    of_evidence = F.softplus(prior) - torch.logaddexp(as_member + F.softplus(misnamed), distant)
     # Junk and misplaced members lie as decoys do. So the rows' density over the decoys' is their share of all
     # rows, over their share at that distance.
     share = theta.distant_share.sigmoid() + rows.misplaced.mean()

@@ -12,7 +12,7 @@ from rcal_dist.method.estimate.imputation import SOME_NOISE
 from rcal_dist.method.estimate.label_model import LabelModel, Observed
 
 LOG_ODDS = 5.0
-SURE = 0.9  # On weak features, the audit doubts many right labels, but is seldom sure.
+SURE = 0.95  # On weak features, the audit doubts many right labels, but is seldom sure.
 
 
 def evident_noise(rows: Observed, features: Tensor) -> float:
