@@ -56,7 +56,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Junk: members with random labels": fixed(random_members=-20),
     "Junk: each label's own share": {"junk.EM_STEPS": 0},
     "Junk: over five deviations": {"junk.FAR_DEVIATIONS": 1000},
-    "Junk: caution": {"rounds.CAUTIONS": (0, 0, 0)},
+    "Junk: caution": {"junk.CAUTION": 0},
 }
 
 

@@ -19,6 +19,7 @@ from rcal_dist.method.audit.transitions import sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, every label is presumed to have the same share of it.
 EM_STEPS = 5
+CAUTION = 1.0  # Nats that a junk row costs if every decoy passes for a member.
 FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
 
 
@@ -52,9 +53,7 @@ class JunkFeatures(NamedTuple):
     understood: Tensor  # From 0 to 1: how far that name counts.
 
 
-def junk_probability(
-    features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor, caution: float
-) -> Tensor:
+def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor) -> Tensor:
     """[N], from a model fitted on the rows `sample`. `given` [K] counts the labels."""
     # Between tight classes, junk can lie far from all members and yet nearer than any decoy.
     far = LOG_ODDS_A_DEVIATION * (deviations(features.distance, among=features.distance) - FAR_DEVIATIONS)
@@ -64,8 +63,8 @@ def junk_probability(
         distance=distance, decoy_distance=decoy_distance, like_junk=_standardised(features.like_junk)
     )
     sampled = JunkFeatures(*(column[sample].double() for column in features))
-    # Where decoys pass for members, any share of junk fits them. So a junk row then has a cost, in nats.
-    cost = caution * (sampled.decoy_distance < sampled.distance.median()).double().mean()
+    # Where decoys pass for members, any share of junk fits them. So a junk row then has a cost.
+    cost = CAUTION * (sampled.decoy_distance < sampled.distance.median()).double().mean()
     theta = Parameters(*posterior_mode(partial(_loss, sampled, cost), START, PRIOR_MEAN, PRIOR_DEVIATION))
     log_odds, shares = (
         (_prior(theta, features) + _evidence(theta, features)).logsumexp(0),

@@ -21,9 +21,7 @@ from rcal_dist.method.audit.transitions import sum_by
 from rcal_dist.method.trust import fitting_weight
 
 # Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
-FLIP_ROUNDS = 3
-# Each later round's caution about junk. It starts at 0, since junk blurs the classes until it is found.
-CAUTIONS = 0.0, 0.5, 1.0
+FLIP_ROUNDS, JUNK_ROUNDS = 3, 3
 EM_STEPS = 6
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
@@ -70,21 +68,19 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is
     model = NoiseModel(counts, possible, *torch.tensor(priors, dtype=torch.float32).T)
     beliefs, levels, trust, junk = None, None, torch.ones(len(data)), torch.zeros(len(data))
     contradiction = torch.zeros(data.num_classes)
-    for caution in [*[None] * FLIP_ROUNDS, *CAUTIONS]:
+    for finds_junk in [False] * FLIP_ROUNDS + [True] * JUNK_ROUNDS:
         classifiers = _fit_classifiers(data, terms, _boost_verified(data, trust, contradiction), junk)
         _fit_noise(model, data, classifiers, beliefs, junk)
-        rows = _examine(data, classifiers, model, None if caution is None else names, junk)
-        if caution is not None:
+        rows = _examine(data, classifiers, model, names if finds_junk else None, junk)
+        if finds_junk:
             levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
-            junk = _junk(data, rows, levels, junk_sample, caution)
+            junk = _junk(data, rows, levels, junk_sample)
         beliefs, trust = rows.beliefs, fitting_weight(rows.beliefs.wrong) * (1 - junk)
         contradiction = contradiction.maximum(_contradiction(data, rows.support))
     return Fitted(classifiers, model, rows, junk, levels)
 
 
-def _junk(
-    data: LabelledSet, rows: Examined, levels: NameLevels | None, sample: Tensor, caution: float
-) -> Tensor:
+def _junk(data: LabelledSet, rows: Examined, levels: NameLevels | None, sample: Tensor) -> Tensor:
     """[L]. What the user excludes is junk, whatever the fit says."""
     if not len(sample):
         return torch.zeros(len(data))
@@ -95,7 +91,7 @@ def _junk(
             features._replace(by_name=by_name, understood=understood),
             named.excluded.sigmoid(),
         )
-    junk = junk_probability(features, data.labels, data.label_counts, sample, caution) * data.informative
+    junk = junk_probability(features, data.labels, data.label_counts, sample) * data.informative
     return (junk + (1 - junk) * excluded) * ~data.verified
 
 
