@@ -20,8 +20,9 @@ from rcal_dist.config import load_config
 from rcal_dist.distributed import process
 from rcal_dist.distributed.world import alone
 from rcal_dist.job.job import Job
-from rcal_dist.job.results import stored_embeddings, stored_names
-from rcal_dist.method.audit import audit, evidence, junk
+from rcal_dist.job.results import stored_embeddings, stored_groups, stored_names, stored_quality
+from rcal_dist.method.audit import evidence, junk
+from rcal_dist.stages.audit import audit
 
 NO_TERM = evidence.Term(lambda fit: lambda rows: torch.zeros(len(rows.ids), len(fit.sums)))
 
@@ -61,9 +62,11 @@ CHANGES: dict[str, dict[str, Any]] = {
 
 
 def figures(job: Job, train: pd.DataFrame, with_names: bool) -> dict[str, float]:
-    labels, names = torch.from_numpy(job.train.labels).long(), stored_names(job) if with_names else None
-    given = stored_embeddings(job), labels, labels < 0, len(job.train.classes)
-    found = audit(*given, torch.arange, lambda sums: sums, seed=0, names=names)
+    labels, names = job.train.labels, stored_names(job) if with_names else None
+    given = stored_embeddings(job), labels, len(job.train.classes)
+    found = audit(
+        *given, alone(), names=names, groups=stored_groups(job), junk=stored_quality(job).marks("blank")
+    )
     ids = pd.Index(job.train.table(["key"])["key"].to_pylist()).get_indexer(train.index)
     result = {"score": found.score[ids], "flagged": found.flagged[ids], "noise_rate": found.score.mean()}
     return suite.judge(train, {"rcal": {name: value.tolist() for name, value in result.items()}})

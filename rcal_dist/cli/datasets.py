@@ -20,6 +20,9 @@ Classes = Annotated[
 ]
 Workers = Annotated[int | None, Option(min=1, help="Processes to use. By default, one a core.")]
 Sheet = Annotated[str | None, Option(help="Of a spreadsheet that has several.")]
+GroupColumn = Annotated[
+    str | None, Option(help="A column or field whose rows belong together: a patient, a video.")
+]
 MaxFailures = Annotated[float, Option(min=0, max=1, help="Stop if more than this share is unusable.")]
 
 
@@ -44,6 +47,7 @@ def pack(
     class_depth: Annotated[int | None, Option(min=1, help="How many folders down the classes are.")] = None,
     label_column: Annotated[str | None, Option(help="The table's labels. By default, `label`.")] = None,
     truth_column: Annotated[str | None, Option(help="Known true labels. Training never reads them.")] = None,
+    group_column: GroupColumn = None,
     classes: Classes = None,
     drop_unlisted: Annotated[
         bool, Option("--drop-unlisted", help="Leave out labels not in --classes.")
@@ -65,7 +69,7 @@ def pack(
     columns = {"path_column": path_column, "label_column": label_column, "truth_column": truth_column}
     layout = {"root": root, "sheet": sheet, "class_depth": class_depth, "split": split, "subset": subset}
     packed = pack(
-        list_sources(source, **columns, **layout),
+        list_sources(source, group_column=group_column, **columns, **layout),
         dataset,
         classes=read_classes(classes) if classes else None,
         drop_unlisted=drop_unlisted,
@@ -85,6 +89,7 @@ def index(
         str | None, Option(help="cls, txt or a JSON field. By default cls, `label`, then txt.")
     ] = None,
     image: Annotated[str | None, Option(help="Which of a sample's images to take, such as jpg.")] = None,
+    group_column: GroupColumn = None,
     classes: Classes = None,
     split: Annotated[
         str | None, Option(help="Which split to take. Of split folders, train by default.")
@@ -103,6 +108,7 @@ def index(
             dataset,
             label=label,
             image=image,
+            group_column=group_column,
             classes=names,
             split=split,
             workers=workers,

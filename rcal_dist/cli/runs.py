@@ -113,6 +113,7 @@ def _run(settings: list[str] | None, last: str | None) -> None:
     from rcal_dist.config import load_config
     from rcal_dist.console import is_main_rank, say
     from rcal_dist.data.audit_summary import class_problems
+    from rcal_dist.data.score_summary import data_needs
     from rcal_dist.distributed import preemption
     from rcal_dist.storage.layout import SUMMARY_FILE, read_json
     from rcal_dist.storage.run_folder import next_step, shortened, time_spent
@@ -129,8 +130,10 @@ def _run(settings: list[str] | None, last: str | None) -> None:
         return
     if is_main_rank():
         _print_result(config, scores)
-        for problem in class_problems(read_json(config.out / "audit" / SUMMARY_FILE)):
+        for problem in class_problems(summary := read_json(config.out / "audit" / SUMMARY_FILE)):
             print(f"warning: {problem}")
+        for need in data_needs(scores, summary):
+            print(need)
     say(f"Time: {time_spent(config.out)}")
     say(f"The model is {shortened(config.out) / 'model'}")
     say(f"The report is {shortened(config.out) / 'report.html'}")
@@ -139,14 +142,14 @@ def _run(settings: list[str] | None, last: str | None) -> None:
 
 def _print_result(config: "Config", scores: dict[str, Any]) -> None:
     from rcal_dist.data.run_datasets import dataset_specs
+    from rcal_dist.data.score_summary import estimate_in_words
 
     if "top1" in scores:
         extra = scores.get("extra_tests", {})
         _print_scores({dataset_specs(config)[1].name if extra else config.recipe: scores} | extra)
         return
     if "estimate" in scores:
-        line = "Estimated balanced top-1: {balanced_top1:.1f} (90% interval {low:.1f} to {high:.1f})"
-        print(line.format(**scores["estimate"]), f"  by {scores['estimate']['method']}", sep="\n")
+        print(estimate_in_words(scores["estimate"]), f"  by {scores['estimate']['method']}", sep="\n")
     else:
         print("There is no data.test, and no estimate, so the run has no score.")
     for caveat in scores.get("caveats", []):
@@ -155,11 +158,13 @@ def _print_result(config: "Config", scores: dict[str, Any]) -> None:
 
 def _print_scores(rows: dict[str, dict[str, Any]]) -> None:
     from rcal_dist.console import table
+    from rcal_dist.data.score_summary import sizes_differ
 
+    names = SCORES if any(map(sizes_differ, rows.values())) else SCORES[:3]
     cells = [
-        [title, *("-" if scores[name] is None else f"{scores[name]:.1f}" for name in SCORES)]
+        [title, *("-" if scores[name] is None else f"{scores[name]:.1f}" for name in names)]
         for title, scores in rows.items()
     ]
-    print(table(["", *(name.rjust(6) for name in SCORES)], cells))
+    print(table(["", *(name.rjust(6) for name in names)], cells))
     for caveat in dict.fromkeys(caveat for scores in rows.values() for caveat in scores.get("caveats", [])):
         print(f"warning: {caveat}")

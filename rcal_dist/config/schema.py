@@ -98,6 +98,8 @@ class Data(Section):
     """A file of class names, one a line, for classes that have no labelled image yet."""
     label_column: str | None = None
     """The labels' column or field in `data.train`, if that is not yet a dataset. Unset: `label`."""
+    group_column: str | None = None
+    """A column or field of `data.train` whose rows belong together: a patient, a video, a product."""
     split: str | None = None
     """Which of its splits to take, such as `train` or `train+val`."""
     test_label_column: str | None = None

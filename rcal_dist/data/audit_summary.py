@@ -15,6 +15,13 @@ def counts_in_words(summary: dict[str, Any]) -> str:
     return text.format(**summary)
 
 
+def looks_in_words(summary: dict[str, Any]) -> str | None:
+    parts = [f"{n:,} {kind}" for kind in ("blank", "tiny", "blurry") if (n := summary.get(f"num_{kind}"))]
+    if summary.get("num_groups", summary["num_samples"]) < summary["num_samples"]:
+        parts.insert(0, f"They show about {summary['num_groups']:,} distinct things")
+    return "; ".join(parts) + "." if parts else None
+
+
 def names_in_words(summary: dict[str, Any]) -> str | None:
     """How much the class names helped, if the run read them and has labels to check them by."""
     if not (names := summary.get("names")):

@@ -34,12 +34,19 @@ INDEX = pa.schema(
         "label": pa.int32(),
         "truth": pa.int32(),
         "hash": pa.uint64(),
-        "verified": pa.bool_(),  # From format 2 on.
+        "verified": pa.bool_(),
+        "group": pa.uint64(),  # A hash of the name that the source gave its group, or 0.
+        "place": pa.int64(),  # In the source, which packing shuffles.
     }
 )
+OPTIONAL = {"verified": False, "group": 0, "place": 0}  # Older indexes lack these columns.
 SKIPPED = pa.schema({"key": pa.string(), "reason": pa.string()})
 
 content_hash = xxhash.xxh3_64_intdigest
+
+
+def group_number(name: str) -> int:
+    return content_hash(name.encode(errors="replace")) if name else 0
 
 
 def is_remote(location: str) -> bool:
@@ -90,16 +97,23 @@ class Dataset:
 
     @cached_property
     def labels_digest(self) -> str:
-        """Of all that training reads: the images, their labels and which are verified, but not the truth."""
-        verified = content_hash(np.flatnonzero(self.column("verified")).data)
-        return fingerprint([self.images_digest, content_hash(self.labels.data), self.classes, verified])
+        """Of all that training reads: images, labels, groups and which are verified, but not the truth."""
+        labels, verified = (
+            content_hash(each.data) for each in (self.labels, np.flatnonzero(self.column("verified")))
+        )
+        return fingerprint([self.images_digest, labels, self.classes, verified, *self.groups_digest])
+
+    @property
+    def groups_digest(self) -> list[int]:
+        """Empty if the source named no groups."""
+        return [content_hash(groups.data)] if (groups := self.column("group")).any() else []
 
     def column(self, name: str) -> NDArray[Any]:
         """One numeric column, read a row group at a time so that it is in memory only once."""
         if name not in self._columns:
             values = np.zeros(len(self), INDEX.field(name).type.to_pandas_dtype())
             start = 0
-            stored = name != "verified" or self.manifest["format_version"] > 1
+            stored = name not in OPTIONAL or name in self._index().schema_arrow.names
             for batch in self._index().iter_batches(columns=[name], use_threads=False) if stored else []:
                 numbers = batch[name].cast(pa.uint8()) if name == "verified" else batch[name]
                 values[start : start + len(batch)] = np.from_dlpack(numbers)
@@ -164,11 +178,9 @@ def write_dataset(
     `origin` fingerprints the command that made the dataset, and `sources` holds its input's descriptions.
     """
     samples = samples.append_column("id", pa.array(np.arange(len(samples))))
-    verified = (
-        samples["verified"] if "verified" in samples.column_names else pa.nulls(len(samples), pa.bool_())
-    )
-    samples = samples.select(INDEX.names[:-1]).append_column("verified", verified.fill_null(False))
-    samples = samples.cast(INDEX)
+    for name in OPTIONAL.keys() - samples.column_names:
+        samples = samples.append_column(name, pa.repeat(OPTIONAL[name], len(samples)))
+    samples = samples.select(INDEX.names).cast(INDEX)
     for name, table in ("index", samples), ("skipped", skipped):
         with owned(folder).writing(f"{name}.parquet") as temporary:
             pq.write_table(table, temporary, row_group_size=65536, use_dictionary=False, compression="zstd")

@@ -27,9 +27,11 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+SKIPS = "CREATE TABLE IF NOT EXISTS skips (hash INTEGER PRIMARY KEY, time REAL NOT NULL)"
+ANSWERED = "SELECT hash FROM actions JOIN decisions ON id = action WHERE sampled AND undone IS NULL"
 # Beside max(), SQLite takes the other columns from the row that has the maximum.
 CURRENT = """
-SELECT hash, key, was, label, max(action), time, sampled FROM decisions JOIN actions ON id = action
+SELECT hash, key, was, label, max(action), time FROM decisions JOIN actions ON id = action
 WHERE undone IS NULL {} GROUP BY hash ORDER BY action
 """
 
@@ -41,7 +43,6 @@ class Decision(NamedTuple):
     label: str | None  # None drops it.
     action: int = 0
     time: float = 0
-    sampled: bool = False  # Made in the random check.
 
     @property
     def verdict(self) -> str:
@@ -105,6 +106,17 @@ class Decisions:
         self.db.executemany("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?, ?)", rows)
         return action
 
+    def skip(self, image: int) -> None:
+        """The random check has shown it, and the person could not tell."""
+        self.db.execute(SKIPS)
+        self.db.execute("INSERT OR IGNORE INTO skips VALUES (?, ?)", [image, time.time()])
+
+    def sampled(self) -> NDArray[np.uint64]:
+        """The images that were answered or skipped in the random check, whatever was decided later."""
+        has_skips = self.db.execute("SELECT 1 FROM sqlite_master WHERE name = 'skips'").fetchone()
+        rows = self.db.execute(f"{ANSWERED} UNION SELECT hash FROM skips" if has_skips else ANSWERED)
+        return np.unique(np.array([row[0] for row in rows], np.int64).view(np.uint64))
+
     def undo(self, action: int) -> NDArray[np.uint64]:
         """Returns the images that it touched."""
         self.db.execute(
@@ -131,3 +143,8 @@ class Decisions:
 def read_decisions(path: Path) -> list[Decision]:
     with closing(Decisions(path)) as decisions:
         return decisions.current()
+
+
+def read_sampled(path: Path) -> NDArray[np.uint64]:
+    with closing(Decisions(path)) as decisions:
+        return decisions.sampled()

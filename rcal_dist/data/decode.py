@@ -72,6 +72,11 @@ def read_image_file(path: Path) -> bytes:
 
 def decode(data: bytes, least_side: int | None = None) -> Image.Image:
     """Decode by content, whatever the name. A JPEG is decoded smaller if both sides keep `least_side`."""
+    return decode_with_size(data, least_side)[0]
+
+
+def decode_with_size(data: bytes, least_side: int | None) -> tuple[Image.Image, tuple[int, int]]:
+    """Also the whole image's width and height, upright."""
     if not data:
         raise BadImage("empty file")
     try:
@@ -79,10 +84,12 @@ def decode(data: bytes, least_side: int | None = None) -> Image.Image:
             image = Image.open(io.BytesIO(data), formats=list(FORMATS))
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            size = image.size
             if least_side:
                 image.draft("RGB", (least_side, least_side))
             image.load()
-            return upright_rgb(image)
+            upright = upright_rgb(image)
+            return upright, size if (upright.width > upright.height) == (size[0] > size[1]) else size[::-1]
     except Image.DecompressionBombError:
         raise BadImage(f"more pixels than the limit of {MAX_PIXELS:,}") from None
     except Image.UnidentifiedImageError:

@@ -61,6 +61,8 @@ def dataset_specs(config: Config) -> list[DatasetSpec]:
         options = {"label_column": labels, "path_column": data.path_column, "split": split}
         if setting == "train" and data.classes:
             options["classes"] = str(data.classes)
+        if setting == "train" and data.group_column:
+            options["group_column"] = data.group_column
         return DatasetSpec(f"data.{setting}", given if isinstance(given, tuple) else (given,), options)
 
     tests = [("test", data.test), *(("extra_tests", each) for each in data.extra_tests)]

@@ -14,6 +14,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.storage import layout, migrate
 from rcal_dist.storage.findings_file import load_findings
 from rcal_dist.storage.predictions_file import Predictions
+from rcal_dist.storage.quality_file import Quality
 
 MOST_CLASS_ROWS = 2000
 
@@ -58,6 +59,11 @@ class RunFiles:
     def predictions(self) -> Predictions | None:
         path = self.config.out / "evaluate" / layout.PREDICTIONS_FILE
         return Predictions.load(path) if path.exists() else None
+
+    @property
+    def quality(self) -> Quality | None:
+        path = self.config.out / "quality" / layout.QUALITY_FILE
+        return Quality.load(path) if path.exists() else None
 
     @cached_property
     def by_size(self) -> list[int]:

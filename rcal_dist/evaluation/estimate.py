@@ -1,6 +1,7 @@
 """The score of a run that has no test set."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,112 +9,167 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rcal_dist.data.dataset import UNKNOWN
-from rcal_dist.errors import some_of
+from rcal_dist.evaluation import caveats
+from rcal_dist.evaluation.checked import checked_score
 from rcal_dist.ingest.decided import before_review, sampled_hashes
 from rcal_dist.job.held_out import Ids
 from rcal_dist.job.job import Job
-from rcal_dist.job.results import stored_audit
-from rcal_dist.method.estimate.imputation import impute
-from rcal_dist.method.estimate.interval import UNCHECKED, balanced_accuracy, verified_sample
-from rcal_dist.method.estimate.label_model import Observed
+from rcal_dist.job.results import stored_audit, stored_embeddings, stored_groups, stored_names
+from rcal_dist.method.audit.space import Subset
+from rcal_dist.method.estimate.imputation import NO_CLASS, Imputation, Observed, Witness, examine, impute
+from rcal_dist.method.estimate.interval import UNCHECKED, Design, Floats, Ints, Recalls
 from rcal_dist.method.estimate.randomness import looks_random
 from rcal_dist.method.estimate.sample_order import SampleOrder
+from rcal_dist.method.estimate.splits import GAIN_ERROR, Splits, count_sets, measure_splits, shortfall
+from rcal_dist.method.estimate.unproven import design_effect, hollow_classes
 from rcal_dist.method.metrics import group_of
 from rcal_dist.storage.predictions_file import Predictions
+from rcal_dist.storage.rows import take_rows
 
-CLEAR_PATTERN, FEW_IMAGES, OUTVOTING_IMAGES = 0.5, 3, 10
-ONE_CLASS = "The training set has only one class, so the score says nothing."
-CHANCE = "The predictions agree with the labels no better than chance, so no noise is corrected for."
-PATTERN = (
-    "The wrong labels go to particular classes, as people's mistakes do, and the estimate is then often too "
-    "low. To correct it, answer the random check in `rcal review`."
-)
-NOT_RANDOM = (
-    "The verified images do not look like a random sample, so they do not correct the other images' score. "
-    "If they are one, set estimate.verified_at_random=true."
-)
+GUESS_ERROR = 12**-0.5  # Of a recall that may be anything from 0 to 1.
 
 
-def predict(job: Job, ids: Ids, logits: Tensor) -> tuple[Predictions, list[str]]:
-    """Also gives the reasons why the estimate may mislead."""
-    train, config = job.train, job.config
-    # An image that was reviewed counts here with its first label, so that the noise stays as it was.
-    first, verified = (column[ids] for column in before_review(job.unreviewed, train))
-    verified |= first == UNKNOWN
-    labels = torch.from_numpy(np.where(verified, train.labels[ids], first)).long()
-    junk = stored_audit(job).outlier_probability[ids] if config.uses("audit") else torch.zeros(len(ids))
-    stated = config.estimate.verified_at_random
-    at_random = bool(verified.any()) and (looks_random(logits, verified) if stated is None else stated)
-    rows = Observed(balanced_logits(job, logits), labels, torch.from_numpy(verified), 1 - junk)
-    found = impute(rows, logits.argmax(1), config.seed)
+class Scored(NamedTuple):
+    """Logits for images that the model behind them did not train on."""
+
+    ids: Ids
+    logits: Tensor
+    fold_share: float  # Of the training set that this model lacked. 0 if it is the saved model itself.
+
+
+def estimate(job: Job, scored: Scored) -> tuple[dict[str, Any], Predictions | None]:
+    """The contents of `metrics.json`."""
+    train, config, ids, predicted = job.train, job.config, scored.ids, scored.logits.argmax(1)
+    groups, size, labelled = stored_groups(job), len(train.classes), train.labelled
+    labels = torch.from_numpy(train.labels[labelled]).long()
+    things, clusters = (count_sets(torch.from_numpy(x[labelled]), labels, size).numpy() for x in groups[1:])
+    # No fold can both learn such a class and be scored on it.
+    guessed = (clusters == 1) & (scored.fold_share > 0)
+    if (guessed | (clusters == 0)).all():
+        return {"caveats": [caveats.ONE_THING_A_CLASS]}, None
+
+    rows = _observed(job, scored, groups.group)
+    witnesses = _witnesses(job, rows, ids)
+    found = impute(rows, predicted, witnesses, config.seed)
+    hollow = hollow_classes(rows.labels.numpy(), (1 - witnesses[0].wrong * ~rows.exact).numpy(), size)
+    unscored = torch.from_numpy(np.append(guessed | hollow, False))
+    found = found._replace(draws=found.draws.masked_fill(unscored[found.draws], NO_CLASS))
+    own_clusters = torch.from_numpy(groups.cluster[ids])
+    splits = measure_splits(rows.features, found.draws[:, 0], size, rows.groups, own_clusters)
+    gain = splits.slope * shortfall(torch.from_numpy(clusters), scored.fold_share) * (scored.fold_share > 0)
+    design = _design(
+        job, predicted.numpy(), found, own_clusters.numpy(), splits, gain.numpy(), guessed, hollow
+    )
+
+    exact, stated = rows.exact.numpy(), config.estimate.verified_at_random
+    at_random = bool(exact.any()) and (looks_random(scored.logits, exact) if stated is None else stated)
     predictions = Predictions(
         classes=train.classes,
         hashes=train.column("hash")[ids],
-        predicted=logits.argmax(1).numpy(),
+        predicted=predicted.numpy(),
         draws=found.draws.int().numpy(),
         counts=train.class_counts,
         systematic_error=found.systematic_error.numpy(),
         noise=found.noise,
-        verified=np.where(verified, labels, UNCHECKED),
+        verified=np.where(exact, rows.labels, UNCHECKED),
         blind_draws=found.blind_draws.int().numpy() if at_random else None,
+        design=design._asdict(),
     )
-    scored, caveats = np.bincount(labels, minlength=len(train.classes)), []
-    if np.count_nonzero(train.class_counts) == 1:
-        caveats.append(ONE_CLASS)
-    if not found.informative:
-        caveats.append(CHANCE)
-    if found.patterned > CLEAR_PATTERN and not (at_random or len(sampled_hashes(train))):
-        caveats.append(PATTERN)
-    if pairs := _outvoted(labels.numpy(), predictions.predicted, train.classes):
-        more = f" (and {len(pairs) - 5:,} more pairs)" if len(pairs) > 5 else ""
-        caveats.append(
-            "Some labels are predicted as another class more often than as themselves: "
-            f"{', '.join(pairs[:5])}{more}. The estimate takes those labels for wrong, so it is far too high "
-            "if they are right. Check them with `rcal review`."
-        )
-    if verified.any() and not at_random and stated is None:
-        caveats.append(NOT_RANDOM)
-    if scarce := [train.classes[k] for k in np.flatnonzero((scored < FEW_IMAGES) & (train.class_counts > 0))]:
-        caveats.append(
-            f"Fewer than {FEW_IMAGES} images could be scored for {some_of(scarce, 5)}. Their accuracy is a "
-            "guess, from classes of a similar size."
-        )
-    return predictions, caveats
-
-
-def _outvoted(labels: Ids, predicted: NDArray[np.integer], classes: list[str]) -> list[str]:
-    """For such a pair of classes, the labels cannot tell the model's mistakes from the labellers'."""
-    pairs, counts = np.unique(np.stack([labels, predicted]), axis=1, return_counts=True)
-    agreeing = np.bincount(labels[labels == predicted], minlength=len(classes))
-    lost = (counts > agreeing[pairs[0]]) & (counts >= OUTVOTING_IMAGES)
-    return [f"{classes[label]!r} as {classes[other]!r}" for label, other in pairs[:, lost].T]
-
-
-def summarise(job: Job, ids: Ids, predictions: Predictions, source: str) -> dict[str, Any]:
-    train, unreviewed = job.train, job.unreviewed
-    truth = np.where(train.column("verified")[ids], train.labels[ids], UNCHECKED)
-    sample_order = SampleOrder(
-        predictions.hashes, before_review(unreviewed, train)[0][ids], unreviewed.class_counts
-    )
-    samples = [
-        *verified_sample(predictions.verified, predictions.blind_draws),
-        sample_order.sample(np.isin(predictions.hashes, sampled_hashes(train)), truth, predictions.draws),
+    result = _summarise(job, scored, predictions, things, splits)
+    reasons = [
+        *caveats.of_labels(train, rows.labels.numpy(), predictions.predicted),
+        *caveats.of_classes(train, rows.labels.numpy(), guessed, hollow),
+        *caveats.of_width(result),
     ]
-    scores = balanced_accuracy(*predictions.scored, truth, samples)
-    counts, checked = job.train.class_counts, sum(int(sample.chosen.sum()) for sample in samples)
-    groups = group_of(counts)
-    method = f"{source}, corrected for wrong labels"
-    if checked:
-        method += f" and by {checked:,} verified images, taken as drawn at random"
+    if exact.any() and not at_random and stated is None:
+        reasons.append(caveats.NOT_RANDOM)
+    return {"estimate": result, "caveats": reasons}, predictions
+
+
+def _observed(job: Job, scored: Scored, groups: Ints) -> Observed:
+    train, ids = job.train, scored.ids
+    # An image that was reviewed counts here with its first label, so that the noise stays as it was.
+    first, exact = (column[ids] for column in before_review(job.unreviewed, train))
+    exact |= first == UNKNOWN
+    names = stored_names(job)
+    return Observed(
+        take_rows(stored_embeddings(job, "embed" if job.config.finetune.head_only else "reembed"), ids),
+        balanced_logits(job, scored.logits),
+        torch.from_numpy(np.where(exact, train.labels[ids], first)).long(),
+        torch.from_numpy(exact),
+        torch.from_numpy(groups[ids]),
+        names and replace(names, images=Subset.of(names.images, torch.from_numpy(ids))),
+    )
+
+
+def _witnesses(job: Job, rows: Observed, ids: Ids) -> list[Witness]:
+    config = job.config
+    with_logits = Witness.of(examine(rows, with_logits=True, seed=config.seed))
+    if not config.audits_labels:
+        return [Witness.of(examine(rows, seed=config.seed)), with_logits]
+    first, latest = (
+        Witness.of(stored_audit(job, stage))
+        for stage in ("audit", "reaudit" if config.uses("teacher") else "audit")
+    )
+    decided = torch.from_numpy(
+        job.train.column("verified")[ids]
+    )  # Only the first has seen their first labels.
+    return [
+        Witness(*(a[ids].where(decided, b[ids]) for a, b in zip(first, latest, strict=True))),
+        with_logits,
+    ]
+
+
+def _design(
+    job: Job,
+    predicted: Ints,
+    found: Imputation,
+    clusters: Ints,
+    splits: Splits,
+    gain: Floats,
+    guessed: NDArray[np.bool_],
+    hollow: NDArray[np.bool_],
+) -> Design:
+    true, counts = found.draws[:, 0].numpy(), job.train.class_counts
+    known, with_mean = true >= 0, Recalls(predicted, true[:, None], counts).with_mean
+    gain = gain * ~(guessed | hollow)
+    # The guesses may all be off in one direction, so their errors add up.
+    errors = GAIN_ERROR * with_mean(gain), GUESS_ERROR * with_mean(1.0 * (guessed | hollow))
+    return Design(
+        repeats=design_effect((true == predicted)[known], true[known], clusters[known], len(counts)),
+        gain=gain,
+        credit=1.0 - hollow,
+        error=np.hypot(np.hypot(*errors), splits.grouping_error),
+    )
+
+
+def _summarise(
+    job: Job, scored: Scored, predictions: Predictions, things: Floats, splits: Splits
+) -> dict[str, Any]:
+    train, unreviewed, ids = job.train, job.unreviewed, scored.ids
+    truth = np.where(train.column("verified")[ids], train.labels[ids], UNCHECKED)
+    order = SampleOrder(predictions.hashes, before_review(unreviewed, train)[0][ids], unreviewed.class_counts)
+    checked = checked_score(predictions, truth, order, np.isin(predictions.hashes, sampled_hashes(train)))
+    method = f"{'cross-validation' if scored.fold_share else 'held-out images'}, corrected for wrong labels"
+    if checked.sampled:
+        method += f" and by {checked.sampled:,} verified images, taken as drawn at random"
+    by_size = group_of(train.class_counts)
     return {
-        **dict(zip(("balanced_top1", "low", "high"), scores.percent(), strict=True)),
+        **dict(zip(("balanced_top1", "low", "high"), checked.scores.percent(), strict=True)),
         "method": method,
-        "num_samples": len(predictions.hashes),
+        "num_samples": len(ids),
         "label_noise": predictions.noise,
+        "leak_avoided": 100 * splits.leak,
+        "narrowest": checked.narrowest,
+        "checks_needed": checked.needed,
         "per_class": {
-            name: {"group": groups[label], "train_samples": int(counts[label])}
-            | dict(zip(("top1", "low", "high"), scores.percent(label), strict=True))
-            for label, name in enumerate(job.train.classes)
+            name: {"group": by_size[label], "train_samples": int(train.class_counts[label])}
+            | dict(zip(("top1", "low", "high"), checked.scores.percent(label), strict=True))
+            | {
+                "num_groups": int(things[label]),
+                "gain_if_doubled": 100 * np.log(2) * float(splits.slope[label]),
+            }
+            for label, name in enumerate(train.classes)
         },
     }
 

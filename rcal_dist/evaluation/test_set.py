@@ -1,6 +1,6 @@
 """The score on a test set, with the reasons why it may not mean what it seems to."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,15 +10,15 @@ from torch import Tensor
 from rcal_dist.data.classes import match_names
 from rcal_dist.data.dataset import UNKNOWN, Dataset
 from rcal_dist.errors import UserError, some_of
-from rcal_dist.evaluation.estimate import ONE_CLASS, balanced_logits
-from rcal_dist.ingest.inspect import count_shared
+from rcal_dist.evaluation.caveats import ONE_CLASS
+from rcal_dist.evaluation.estimate import balanced_logits
 from rcal_dist.job.held_out import most_images
 from rcal_dist.job.job import Job
 from rcal_dist.method import metrics
 from rcal_dist.method.estimate.evident_noise import evident_noise
-from rcal_dist.method.estimate.imputation import SOME_NOISE, impute
+from rcal_dist.method.estimate.imputation import Observed, Witness, examine, impute
 from rcal_dist.method.estimate.interval import balanced_accuracy
-from rcal_dist.method.estimate.label_model import Observed
+from rcal_dist.method.groups.links import SAME_THING
 from rcal_dist.models.classifier import Head
 from rcal_dist.storage.predictions_file import Predictions
 from rcal_dist.storage.rows import take_rows
@@ -26,8 +26,15 @@ from rcal_dist.storage.rows import take_rows
 BLOCK_ROWS = 1024
 
 
+class Leak(NamedTuple):
+    """Each is [N], for the test images."""
+
+    copy: NDArray[np.bool_]  # Of a training image.
+    shared: NDArray[np.bool_]  # In the group of one. Copies are too.
+
+
 def score(
-    job: Job, head: Head, test: Dataset, features: NDArray[np.floating]
+    job: Job, head: Head, test: Dataset, features: NDArray[np.floating], leak: Leak
 ) -> tuple[dict[str, Any], Predictions]:
     classes, train_counts, ids = job.train.classes, job.train.class_counts, test.labelled
     labels = torch.from_numpy(labels_by_name(test, classes))
@@ -53,13 +60,16 @@ def score(
         }
         for label, (tested, hits, _) in enumerate(totals.T.tolist())
     }
-    _, low, high = balanced_accuracy(*predictions.scored).percent()
+    _, low, high = balanced_accuracy(predictions.predicted, predictions.draws, predictions.counts).percent()
+    unseen, leak_caveats = _without_leak(predictions, Leak(*(each[ids] for each in leak)))
     return metrics.scores(totals, train_counts) | {
         "num_samples": int(totals[0].sum()),
         "low": low,
         "high": high,
         "label_noise": noise,
-        "caveats": caveats(job.train, test) + noise_caveats,
+        "num_leaked": int(leak.shared[ids].sum()),
+        "balanced_top1_without_leaked": unseen,
+        "caveats": leak_caveats + caveats(job.train, test) + noise_caveats,
         "per_class": per_class,
     }, predictions
 
@@ -70,8 +80,6 @@ def caveats(train: Dataset, test: Dataset) -> list[str]:
         found.append(ONE_CLASS)
     elif np.count_nonzero(test.class_counts) == 1:
         found.append("The test set has only one class.")
-    if shared := count_shared(train, test):
-        found.append(f"{shared:,} of the {len(test):,} test images are also in the training set.")
     if unlabelled := len(test) - len(test.labelled):
         found.append(f"{unlabelled:,} test images have no label, and are not scored.")
     return found
@@ -93,21 +101,29 @@ def labels_by_name(test: Dataset, classes: list[str]) -> NDArray[np.int64]:
     return np.array([*(numbers.get(name, UNKNOWN) for name in test.classes), UNKNOWN])[test.labels]
 
 
+def _without_leak(found: Predictions, leak: Leak) -> tuple[float | None, list[str]]:
+    """The score on the other images, with a caveat unless chance alone would join that many."""
+    rest, score = found.draws[~leak.shared], None
+    if len(rest):
+        counts = np.bincount(rest[:, 0], minlength=len(found.classes))
+        score = balanced_accuracy(found.predicted[~leak.shared], rest, counts).percent()[0]
+    if not leak.copy.any() and leak.shared.sum() <= 2 * (SAME_THING.chance * len(leak.shared) + 1):
+        return score, []
+    caveat = (
+        f"{leak.shared.sum():,} of the {len(leak.shared):,} test images are also in the training set, as "
+        "copies or as other shots of the same thing."
+    )
+    return score, [caveat if score is None else f"{caveat} Without them, balanced top-1 is {score:.1f}."]
+
+
 def _label_noise(job: Job, features: Tensor, logits: Tensor, labels: Tensor) -> tuple[float, list[str]]:
     """The share of a test set's labels that seem wrong, with a caveat. 0 unless it is evident."""
-    rows = Observed(
-        balanced_logits(job, logits),
-        labels,
-        torch.zeros(len(labels), dtype=torch.bool),
-        torch.ones(len(labels)),
-    )
-    if not (noise := evident_noise(rows, features)):
+    exact, predicted = torch.zeros(len(labels), dtype=torch.bool), logits.argmax(1)
+    rows = Observed(features, balanced_logits(job, logits), labels, exact, torch.arange(len(labels)))
+    if not (noise := evident_noise(audited := examine(rows), predicted)):
         return 0.0, []
     caveat = f"About {noise:.0%} of the test labels seem wrong."
-    found = impute(rows, predicted := logits.argmax(1))
-    # If more labels are drawn as wrong than the audit found, the model's own mistakes count as right.
-    if not found.informative or found.noise > noise + SOME_NOISE:
-        return noise, [caveat]
+    found = impute(rows, predicted, [Witness.of(audited), Witness.of(examine(rows, with_logits=True))])
     counts = labels.bincount(minlength=logits.shape[1]).numpy()
     scores = balanced_accuracy(predicted.numpy(), found.draws.numpy(), counts, found.systematic_error.numpy())
     value, low, high = scores.percent()

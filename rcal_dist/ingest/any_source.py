@@ -29,6 +29,7 @@ def make_dataset(
     path_column: str | None = None,
     split: str | None = None,
     classes: str | None = None,
+    group_column: str | None = None,
 ) -> Dataset:
     """In `prefix`-FINGERPRINT. While the sources stay as they are, that is the same folder, made once.
 
@@ -37,7 +38,13 @@ def make_dataset(
     listed = _read_classes(Path(classes)) if classes else []
     indexed = {
         source: index(
-            str(source), prefix, label=label_column, split=split, name_by_origin=True, needs_labels=not listed
+            str(source),
+            prefix,
+            label=label_column,
+            group_column=group_column,
+            split=split,
+            name_by_origin=True,
+            needs_labels=not listed,
         )
         for source in sources
         if _is_shards(source)
@@ -45,7 +52,12 @@ def make_dataset(
     if len(sources) == len(indexed) == 1 and not listed:
         return indexed[sources[0]]
     places = [indexed[source].folder if source in indexed else source for source in sources]
-    options = {"label_column": label_column, "path_column": path_column, "split": split}
+    options = {
+        "label_column": label_column,
+        "path_column": path_column,
+        "group_column": group_column,
+        "split": split,
+    }
     listings = list_sources(places, **options if len(indexed) < len(sources) else {})
     return pack(listings, prefix, classes=_with_others(listed, listings), name_by_origin=True)
 

@@ -42,6 +42,7 @@ PART = pa.schema(
         "hash": pa.uint64(),
         "label": pa.string(),
         "truth": pa.string(),
+        "group": pa.uint64(),
     }
 )
 
@@ -111,7 +112,7 @@ def numbered(samples: pa.Table, numbers: Mapping[str, int]) -> pa.Table:
     for name in "label", "truth":
         column = values.take(pc.index_in(samples[name], names)).fill_null(UNKNOWN)
         samples = samples.drop_columns(name).append_column(name, column)
-    return samples
+    return samples.drop_columns("group").append_column("group", samples["group"].fill_null(0))
 
 
 def _run_job(job: Job, path: Path) -> Path:

@@ -65,7 +65,9 @@ def first_labels_in(whole: Dataset, part: Dataset) -> tuple[NDArray[np.int32], N
     return labels, verified
 
 
-def apply_decisions(source: Dataset, decisions: Sequence[Decision], prefix: Path) -> Dataset:
+def apply_decisions(
+    source: Dataset, decisions: Sequence[Decision], sampled: NDArray[np.uint64], prefix: Path
+) -> Dataset:
     """A decided image is verified, or left out. Of its exact copies, one stays."""
     hashes, decided = source.column("hash"), hashes_of(decisions)
     _, rows, places = np.intersect1d(hashes, decided, return_indices=True)
@@ -74,7 +76,6 @@ def apply_decisions(source: Dataset, decisions: Sequence[Decision], prefix: Path
         raise UserError(f"data.decisions names classes that the training set lacks: {some_of(lacking)}.")
     labels, verified, kept = source.labels.copy(), source.column("verified").copy(), ~np.isin(hashes, decided)
     labels[rows], verified[rows], kept[rows] = chosen, True, chosen != DROPPED
-    sampled = np.sort(hashes_of(each for each in decisions if each.sampled))
     contents = [content_hash(column.data) for column in (labels, verified, kept, sampled)]
     folder = named_after(
         prefix, fingerprint([source.shards_from(prefix), source.manifest["origin"], contents])
@@ -99,7 +100,7 @@ def before_corrections(source: Dataset, reviewed: Dataset) -> tuple[NDArray[np.i
 
 
 def sampled_hashes(dataset: Dataset) -> NDArray[np.uint64]:
-    """The images that were decided in the random check."""
+    """The images that the random check has shown."""
     path = dataset.folder / SAMPLED_FILE
     return np.load(path) if path.exists() else np.zeros(0, np.uint64)
 

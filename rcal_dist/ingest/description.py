@@ -19,6 +19,7 @@ class Options(NamedTuple):
     path_column: str | None = None
     label_column: str | None = None
     truth_column: str | None = None
+    group_column: str | None = None
     root: Path | None = None
     sheet: str | None = None
     subset: int | None = None
@@ -47,6 +48,7 @@ class Description:
     class_depth: int | None = None
     truth_column: str | None = None
     verified_column: str | None = None
+    group_column: str | None = None
     subset: int | None = None
 
     split_column: str | None = None

@@ -33,7 +33,7 @@ from rcal_dist.errors import OptionError, UserError
 from rcal_dist.ingest import build
 from rcal_dist.ingest.description import Description
 from rcal_dist.ingest.shard_list import list_shards
-from rcal_dist.ingest.shard_scan import LabelField, choose_label_field, scan_shard
+from rcal_dist.ingest.shard_scan import LabelField, choose_field, scan_shard
 from rcal_dist.redaction import redact
 
 
@@ -43,6 +43,7 @@ def index(
     *,
     label: str | None = None,
     image: str | None = None,
+    group_column: str | None = None,
     classes: list[str] | None = None,
     split: str | None = None,
     workers: int | None = None,
@@ -55,7 +56,7 @@ def index(
         raise UserError(f"{folder} holds the shards, which stay untouched. Choose a new folder.")
     label, classes = label or found.label_field, classes or found.classes
     versions = [[_lasting_name(url), *remote.version(url)] for url in found.urls]
-    origin = fingerprint([versions, label, classes, image])
+    origin = fingerprint([versions, label, classes, image, *filter(None, [group_column])])
     folder = named_after(folder, origin) if name_by_origin else folder
     shards = [
         f"shards/{fingerprint(_lasting_name(url))}.tar" if _is_copied(url) else url for url in found.urls
@@ -66,9 +67,12 @@ def index(
         return Dataset(folder)
 
     with build.building(folder):
-        field = _label_field(found.urls, shards, folder, label, needs_labels)
+        field = _field(found.urls, shards, folder, "label", label, needs_labels)
+        group = _field(found.urls, shards, folder, "group_column", group_column) if group_column else None
         jobs = {
-            fingerprint([version, field, image]): partial(_scan, url, shard, folder, field, image)
+            fingerprint([version, field, image, *(group or ())]): partial(
+                _scan, url, shard, folder, field, image, group
+            )
             for url, shard, version in zip(found.urls, shards, versions, strict=True)
         }
         there = [is_remote(shard) or (folder / shard).exists() for shard in shards]
@@ -92,6 +96,7 @@ def index(
             "shards",
             path_column=image,
             label_column=str(field),
+            group_column=group and str(group),
             split=found.split,
             left_out=found.left_out,
         )
@@ -129,20 +134,22 @@ def _has_moved(dataset: Dataset, urls: list[str]) -> bool:
     return all(map(is_there, np.flatnonzero(np.diff(shard, append=-1)).tolist()))
 
 
-def _label_field(
-    urls: list[str], shards: list[str], folder: Path, wanted: str | None, needed: bool
+def _field(
+    urls: list[str], shards: list[str], folder: Path, option: str, wanted: str | None, needed: bool = True
 ) -> LabelField:
     """Decided by the first shard that has members, so that a wrong field is reported at once."""
     for url, shard in zip(urls, shards, strict=True):
         with _on_disk(url, shard, folder) as path:
-            if field := choose_label_field(path, _lasting_name(url), wanted, needed):
+            if field := choose_field(path, _lasting_name(url), option, wanted, needed):
                 return field
     raise UserError("The shards are empty.")
 
 
-def _scan(url: str, shard: str, folder: Path, field: LabelField, image: str | None) -> list[build.Row]:
+def _scan(
+    url: str, shard: str, folder: Path, field: LabelField, image: str | None, group: LabelField | None
+) -> list[build.Row]:
     with _on_disk(url, shard, folder) as path:
-        return scan_shard(path, _lasting_name(url), field, image)
+        return scan_shard(path, _lasting_name(url), field, image, group)
 
 
 @contextmanager

@@ -20,17 +20,16 @@ ROW_NUMBERS = {"", "id", "idx", "index", "unnamed: 0"}
 
 
 def describe_columns(found: Description, table: Table, options: Options) -> Description:
-    """Add the columns of the labels, the truth and the splits. `found` has that of the images."""
-    label, truth, verified = (
+    """Add the columns of the labels, the truth, the groups and the splits. `found` has that of the images."""
+    named = options.label_column, options.truth_column, options.group_column
+    label, truth, group, verified = (
         table.header[table.place(name)] if name else None
-        for name in (
-            options.label_column,
-            options.truth_column,
-            "verified" if table.has("verified") else None,
-        )
+        for name in (*named, "verified" if table.has("verified") else None)
     )
-    found = replace(found, label_column=label, truth_column=truth, verified_column=verified)
-    taken = {found.path_column, label, truth, verified}
+    found = replace(
+        found, label_column=label, truth_column=truth, group_column=group, verified_column=verified
+    )
+    taken = {found.path_column, label, truth, group, verified}
     found = _with_splits(found, table, taken)
     return found if label else _with_labels(found, table, {*taken, found.split_column, *found.split_flags})
 
@@ -66,18 +65,19 @@ def read_rows(
     split_of: Sequence[str],
 ) -> Listing:
     """The samples of the chosen splits. `images` holds each row's key and image."""
-    truth, verified = description.truth_column, description.verified_column
-    truths = table.cells(table.place(truth)) if truth else [""] * len(table)
-    rows = zip(
-        images, labels, truths, table.flags(verified) if verified else [False] * len(table), strict=True
+    truths, groups = (
+        table.cells(table.place(heading)) if heading else [""] * len(table)
+        for heading in (description.truth_column, description.group_column)
     )
+    verified = table.flags(heading) if (heading := description.verified_column) else [False] * len(table)
+    rows = zip(images, labels, truths, verified, groups, strict=True)
     chosen = splits.among(split_of, description.split) if split_of else itertools.repeat(True)
     samples, skipped = [], []
-    for (key, image), label, true_label, is_verified in itertools.compress(rows, chosen):
+    for (key, image), label, truth, is_verified, group in itertools.compress(rows, chosen):
         if label is None:
             skipped.append((key, "several labels"))
         else:
-            samples.append(Sample(key, image, label, true_label, is_verified))
+            samples.append(Sample(key, image, label, truth, is_verified, group))
     return Listing(samples, skipped=skipped)
 
 

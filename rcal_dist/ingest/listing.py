@@ -77,6 +77,7 @@ class Sample(NamedTuple):
     label: str  # Empty if it has none.
     truth: str = ""
     verified: bool = False  # The label is known to be right.
+    group: str = ""  # Shared by the images of one patient, video or product.
 
 
 class Listing(NamedTuple):

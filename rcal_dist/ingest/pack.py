@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from rcal_dist.data.dataset import (
     PARTS,
@@ -14,7 +15,9 @@ from rcal_dist.data.dataset import (
     UNKNOWN,
     Dataset,
     already_made,
+    content_hash,
     fingerprint,
+    group_number,
     named_after,
     write_dataset,
 )
@@ -55,7 +58,9 @@ def pack(
     verified = np.flatnonzero(
         [s.verified and numbers[s.label] >= 0 for p in plans.values() for s in p.samples]
     )
-    origin = fingerprint([list(plans), names, *(each.labels_digest for each in datasets), *verified.tolist()])
+    groups = np.array([group_number(s.group) for p in plans.values() for s in p.samples], np.uint64)
+    marks = [*verified.tolist(), *([content_hash(groups.data)] if groups.any() else [])]
+    origin = fingerprint([list(plans), names, *(each.labels_digest for each in datasets), *marks])
     folder = named_after(folder, origin) if name_by_origin else folder
 
     def write(chosen: dict[str, ShardPlan], budget: float) -> tuple[pa.Table, pa.Table]:
@@ -85,6 +90,8 @@ def pack(
             numbers_after = pc.add(packed["shard"], len(shards))
             packed = packed.drop_columns("shard").append_column("shard", numbers_after)
             packed = packed.append_column("verified", pa.array(np.isin(packed["row"], verified)))
+            packed = packed.drop_columns("group").append_column("group", pa.array(groups[packed["row"]]))
+            packed = packed.append_column("place", pa.array(_shuffled(len(samples))[packed["row"]]))
             tables.append(build.numbered(packed, numbers).select(merge.COLUMNS))
             skipped.append(failed)
         left_out = [pair for listing in listings for pair in listing.skipped]
@@ -98,11 +105,15 @@ def pack(
         return write_dataset(folder, rows, pa.concat_tables(skipped), names, shards, origin, sources)
 
 
+def _shuffled(count: int) -> NDArray[np.int64]:
+    return np.random.default_rng(0).permutation(count)
+
+
 def _plan(
     samples: list[Sample], numbers: dict[str, int], size: int, short_side: int | None
 ) -> dict[str, ShardPlan]:
     """By a fingerprint of all that decides a shard's bytes."""
-    shuffled = [samples[row] for row in np.random.default_rng(0).permutation(len(samples))]
+    shuffled = [samples[row] for row in _shuffled(len(samples))]
     plans = {}
     for first in range(0, len(shuffled), size):
         chosen = shuffled[first : first + size]

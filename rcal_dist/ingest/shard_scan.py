@@ -8,7 +8,7 @@ from pathlib import Path
 from tarfile import TarInfo
 from typing import Any, BinaryIO, NamedTuple
 
-from rcal_dist.data.dataset import content_hash
+from rcal_dist.data.dataset import content_hash, group_number
 from rcal_dist.data.decode import MAX_BYTES, BadImage, check_size, decode, is_image_name, suffix_by_content
 from rcal_dist.errors import OptionError, some_of
 from rcal_dist.ingest import tars
@@ -30,8 +30,8 @@ class LabelField(NamedTuple):
 USUAL_FIELDS = LabelField("cls"), LabelField("json", "label"), LabelField("txt")
 
 
-def choose_label_field(path: Path, name: str, wanted: str | None, needed: bool) -> LabelField | None:
-    """The wanted field, or else a usual one. None for an empty shard."""
+def choose_field(path: Path, name: str, option: str, wanted: str | None, needed: bool) -> LabelField | None:
+    """The field that this option wants, or else a usual one of labels. None for an empty shard."""
     fields: set[LabelField] = set()
     with path.open("rb") as file:
         for count, member in enumerate(tars.members(path, name)):
@@ -54,21 +54,25 @@ def choose_label_field(path: Path, name: str, wanted: str | None, needed: bool) 
         return found
     if not (wanted or needed):
         return choices[0]  # No image has it, so all are unlabelled.
-    problem = f"{name} has no label field {wanted!r}." if wanted else f"{name} has no usual label field."
+    kind = option.removesuffix("_column")
+    problem = f"{name} has no {kind} field {wanted!r}." if wanted else f"{name} has no usual label field."
     raise OptionError(
         f"{problem} Its fields are: {some_of(sorted(map(str, fields)), 30)}.",
         "Name one with {}. For an archive of class folders, use `rcal pack`.",
-        "label",
+        option,
     )
 
 
-def scan_shard(path: Path, name: str, field: LabelField, image_field: str | None) -> list[Row]:
+def scan_shard(
+    path: Path, name: str, field: LabelField, image_field: str | None, group_field: LabelField | None
+) -> list[Row]:
     """A row for each image, and for each member of a sample without one. Members need not be adjacent."""
     members = [m for m in tars.members(path, name) if not posixpath.basename(m.name).startswith(".")]
     repeats, rows = Counter(member.name for member in members), []
     with path.open("rb") as file:
         images = [member for member in members if _is_image(file, member)]
-        pairs = _pair(name, images, [m for m in members if m.name.lower().endswith(f".{field.member}")])
+        pairs = _pair(name, images, members, field)
+        groups = dict(_pair(name, images, members, group_field)) if group_field else {}
         chosen = _choose_images(name, pairs, image_field)
         for image, label in pairs:
             row: Row = {"key": image.name, "offset": image.offset_data}
@@ -77,6 +81,8 @@ def scan_shard(path: Path, name: str, field: LabelField, image_field: str | None
                     raise BadImage("its name appears twice in the shard")
                 if image.name in chosen:
                     row["label"] = _label(file, label, field) if label else ""
+                    if group_field and (member := groups[image]):
+                        row["group"] = group_number(_label(file, member, group_field))
                     check_size(image.size)
                     decode(data := _read(file, image), least_side=1)
                     row |= {"size": image.size, "hash": content_hash(data)}
@@ -90,8 +96,11 @@ def scan_shard(path: Path, name: str, field: LabelField, image_field: str | None
     return rows + [{"key": stray, "reason": "no image"} for stray in sorted(strays.values())]
 
 
-def _pair(shard: str, images: list[TarInfo], labels: list[TarInfo]) -> list[tuple[TarInfo, TarInfo | None]]:
+def _pair(
+    shard: str, images: list[TarInfo], members: list[TarInfo], field: LabelField
+) -> list[tuple[TarInfo, TarInfo | None]]:
     """`a.1.jpg` takes `a.1.cls`, or else a label of its WebDataset sample: `a.cls`, or `a.output.cls`."""
+    labels = [member for member in members if member.name.lower().endswith(f".{field.member}")]
     by_stem, stems = {_stem(label.name): label for label in labels}, {_stem(image.name) for image in images}
     unclaimed = defaultdict(list)
     for stem, label in by_stem.items():

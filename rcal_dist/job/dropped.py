@@ -22,7 +22,7 @@ class Interleaved:
     def __init__(self, first: NDArray[Any], second: NDArray[Any], of_first: NDArray[np.bool_]) -> None:
         self.first, self.second, self.of_first = first, second, of_first
         self.places = np.where(of_first, of_first.cumsum(), (~of_first).cumsum()) - 1
-        self.shape, self.dtype = (len(of_first), first.shape[1]), first.dtype
+        self.shape, self.dtype = (len(of_first), first.shape[1]), np.promote_types(first.dtype, second.dtype)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rcal_dist.config import Config
 from rcal_dist.job.job import Job
-from rcal_dist.job.results import stored_audit
+from rcal_dist.job.results import stored_groups
 from rcal_dist.storage import atomic
 from rcal_dist.storage.layout import CHECKPOINT_FILE, HELD_OUT_FILE
 
@@ -32,9 +32,14 @@ def hold_out(job: Job, folder: Path) -> Ids:
     return stored_held_out(folder)
 
 
+def holds_out(config: Config) -> bool:
+    estimates = config.estimate.enabled and not config.data.test
+    return estimates and config.estimate.held_out > 0 and not config.finetune.head_only
+
+
 def held_out_share(config: Config, class_counts: NDArray[np.int64]) -> float:
     """Of the labelled images."""
-    if config.data.test or config.finetune.head_only or not (config.estimate.enabled and class_counts.any()):
+    if not (holds_out(config) and class_counts.any()):
         return 0
     return min(config.estimate.held_out, most_images(len(class_counts)) / int(class_counts.sum()))
 
@@ -44,7 +49,7 @@ def stored_held_out(folder: Path) -> Ids:
 
 
 def folds(job: Job) -> list[Ids]:
-    """Each has a fifth of every label. A large set needs only some of its images predicted."""
+    """Each has a fifth of every label's clusters. A large set needs only some of its images predicted."""
     ids = job.train.labelled
     _, first, copy_of = np.unique(_random_keys(job)[ids], return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(job.train.labels[ids[first]], kind="stable"))[copy_of]
@@ -55,12 +60,8 @@ def folds(job: Job) -> list[Ids]:
 
 
 def _random_keys(job: Job) -> NDArray[np.uint64]:
-    """A random number for each image. Copies share one, or a model would be scored on an image it knows."""
-    hashes = job.train.column("hash")
-    if not job.config.uses("audit"):
-        return hashes
-    original = stored_audit(job).duplicate_of.numpy()
-    return np.where(original >= 0, hashes[original], hashes)
+    """A random number for each image. A cluster shares one, or a model would be scored on what it knows."""
+    return job.train.column("hash")[stored_groups(job).cluster]
 
 
 def most_images(num_classes: int) -> int:

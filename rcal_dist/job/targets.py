@@ -27,6 +27,8 @@ def targets(job: Job, held_out: Ids = NO_IDS) -> Targets:
         if job.config.learns_from_unlabelled:
             suggested = found.alternative_probability * ~found.outlier
             labels, trust = labels.where(labelled, alternative), trust.where(labelled, suggested)
+        share = found.share(torch.from_numpy(job.train.labels).long())
+        trust, pseudo = trust * share, pseudo * share
     return Targets(torch.stack([labels, alternative], 1), torch.stack([trust, pseudo], 1)).without(held_out)
 
 

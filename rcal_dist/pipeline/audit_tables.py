@@ -11,6 +11,7 @@ from rcal_dist.data.csv_output import write_csv
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.method.audit import Audit
 from rcal_dist.storage.layout import CLASSES_TABLE, SAMPLES_TABLE
+from rcal_dist.storage.quality_file import KINDS, Quality
 
 Labels = NDArray[np.integer]
 
@@ -22,16 +23,18 @@ class Samples(NamedTuple):
     labels: Labels
     verified: NDArray[np.bool_]
     lof: NDArray[np.floating]
+    quality: Quality | None = None  # Only where there are images.
 
 
 def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
     mislabelled, outlier, labels = found.mislabelled.numpy(), found.outlier.numpy(), samples.labels
     original, unlabelled = found.duplicate_of.numpy(), labels == UNKNOWN
     suggested = np.where(mislabelled | unlabelled, found.alternative_label.numpy(), labels)
+    ids, group = np.arange(len(labels)), found.group.numpy()
     kinds = pa.array(["", "mislabelled", "outlier", "duplicate"])
     return pa.table(
         {
-            "id": np.arange(len(labels)),
+            "id": ids,
             "key": samples.keys,
             "label": names.take(pa.array(labels, mask=unlabelled)),
             "suggested_label": names.take(pa.array(suggested, mask=unlabelled & outlier)),
@@ -43,8 +46,19 @@ def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
             "duplicate_of": samples.keys.take(pa.array(original, mask=original < 0)),
             "outlier_probability": found.outlier_probability.numpy(),
             "verified": samples.verified,
+            "group": group if len(group) else np.where(original < 0, ids, original),
         }
+        | _quality_columns(samples.quality, len(labels))
     )
+
+
+def _quality_columns(quality: Quality | None, count: int) -> dict[str, Any]:
+    if quality is None:
+        return {"quality": pa.repeat("", count)} | dict.fromkeys(
+            ["width", "height"], pa.nulls(count, "int32")
+        )
+    width, height = quality.size.T
+    return {"quality": pa.array(KINDS).take(quality.kind), "width": width, "height": height}
 
 
 def classes_table(found: Audit, labels: Labels, names: pa.Array) -> pa.Table:
@@ -97,6 +111,10 @@ def write_tables(folder: Path, found: Audit, samples: Samples, classes: list[str
         "mostly_wrong": {row["label"]: row["noise_rate"] for row in rows if row["problem"] == MOSTLY_WRONG},
         "overlapping": list(map(list, dict.fromkeys(pairs))),
     }
+    if len(found.group):
+        summary["num_groups"] = len(found.group.unique())
+    if quality := samples.quality:
+        summary |= {f"num_{kind}": int(quality.marks(kind).sum()) for kind in KINDS[1:]}
     if count and len(found.name_agrees):
         agreement, weight = found.name_agrees.sum() / count, found.name_understood.mean()
         summary["names"] = {"agreement": float(agreement), "weight": float(weight)}

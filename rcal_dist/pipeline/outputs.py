@@ -2,9 +2,10 @@
 
 import filecmp
 import shutil
+from pathlib import Path
 
 from rcal_dist.console import say
-from rcal_dist.data.audit_summary import counts_in_words, names_in_words
+from rcal_dist.data.audit_summary import counts_in_words, looks_in_words, names_in_words
 from rcal_dist.job.job import Job
 from rcal_dist.job.results import stored_audit, stored_lof
 from rcal_dist.pipeline import audit_tables
@@ -15,12 +16,14 @@ from rcal_dist.storage.layout import (
     FINDINGS_FILE,
     LOF_FILE,
     MODEL_FILE,
+    QUALITY_FILE,
     SUMMARY_FILE,
     flatten,
     latest_audit,
     read_json,
 )
 from rcal_dist.storage.ledger import OwnedFolder, file_digest, fingerprint
+from rcal_dist.storage.quality_file import Quality
 from rcal_dist.storage.run_folder import RunFolder
 
 NAMING = "mostly_wrong", "overlapping"  # These parts of the audit's summary hold class names, and no metric.
@@ -51,13 +54,16 @@ def _show_audit(job: Job) -> None:
     train, stage, files = job.train, latest_audit(job.config.out), OwnedFolder(job.folder("audit"))
     if not (stage and (lof := job.folder("lof") / LOF_FILE).exists()):
         return
-    sources = job.folder(stage) / FINDINGS_FILE, lof, train.folder / "index.parquet"
+    measured = job.folder("quality") / QUALITY_FILE
+    sources = [job.folder(stage) / FINDINGS_FILE, lof, train.folder / "index.parquet"]
+    sources += filter(Path.exists, [measured])
     revision = fingerprint([train.classes, *map(file_digest, sources)])
     if read_json(files.path / SUMMARY_FILE).get("revision") == revision:
         return
     found, run = stored_audit(job, stage), RunFolder(job.config.out)
+    quality = Quality.load(measured) if measured.exists() else None
     samples = audit_tables.Samples(
-        train.table(["key"])["key"], train.labels, train.column("verified"), stored_lof(job)
+        train.table(["key"])["key"], train.labels, train.column("verified"), stored_lof(job), quality
     )
     with files.scratch() as scratch:
         summary = audit_tables.write_tables(scratch, found, samples, train.classes)
@@ -71,5 +77,5 @@ def _show_audit(job: Job) -> None:
     for table in AUDIT_TABLES:
         job.metrics.artifact(f"audit/{table}")
     say(f"{'audit, after training' if stage == 'reaudit' else 'audit'}: {counts_in_words(summary)}")
-    if names := names_in_words(summary):
-        say(f"  {names}")
+    for line in filter(None, [looks_in_words(summary), names_in_words(summary)]):
+        say(f"  {line}")

@@ -6,7 +6,20 @@ from rcal_dist.config import Config
 from rcal_dist.errors import UserError
 from rcal_dist.job.job import Job
 from rcal_dist.pipeline.record import Record, read_record
-from rcal_dist.stages import audit, calibrate, embed, evaluate, finetune, head, lof, phrases, pretrain, text
+from rcal_dist.stages import (
+    audit,
+    calibrate,
+    embed,
+    evaluate,
+    finetune,
+    head,
+    lof,
+    neighbors,
+    phrases,
+    pretrain,
+    quality,
+    text,
+)
 from rcal_dist.storage.layout import BACKBONE_FILE
 from rcal_dist.storage.ledger import fingerprint
 from rcal_dist.storage.tensor_file import load_tensors
@@ -18,6 +31,8 @@ STAGES = {
         text.STAGE,
         phrases.STAGE,
         embed.STAGE,
+        quality.STAGE,
+        neighbors.STAGE,
         lof.STAGE,
         audit.STAGE,
         calibrate.STAGE,

@@ -1,11 +1,12 @@
 """What comes before the stages: make datasets of the sources that are none yet, and settle the image size."""
 
 from pathlib import Path
+from typing import cast
 
 from rcal_dist.config import Config, load_config
 from rcal_dist.console import say, warn
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.decisions import read_decisions
+from rcal_dist.data.decisions import read_decisions, read_sampled
 from rcal_dist.data.run_datasets import DatasetSpec, dataset_specs, made_datasets, reviewed_key
 from rcal_dist.errors import OptionError, UserError
 from rcal_dist.ingest.any_source import is_pattern, make_dataset
@@ -29,6 +30,12 @@ def with_image_size(config: Config) -> Config:
 def make_datasets(config: Config, keep_training_set: bool = False) -> None:
     """Sources are listed again each time, so a run follows its folder or table."""
     out, needed = config.out, [spec for spec in dataset_specs(config) if not spec.ready]
+    ready = dataset_specs(config)[0].ready
+    if ready and config.data.group_column and not Dataset(ready).groups_digest:
+        raise UserError(
+            f"data.group_column: {ready} is a dataset already, and has no groups. Give its source as "
+            "data.train, or make it again with --group-column."
+        )
     if not (needed or config.data.decisions):
         return
     check_run_folder(config)
@@ -51,7 +58,8 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
                     _record(out, made)
         if decisions is not None and not (keep_training_set and reviewed_key(config) in made):
             source = dataset_specs(config)[0].open(out)
-            dataset = apply_decisions(source, decisions, out / layout.DATASETS / "reviewed")
+            sampled = read_sampled(cast(Path, config.data.decisions))
+            dataset = apply_decisions(source, decisions, sampled, out / layout.DATASETS / "reviewed")
             _record(out, made | {reviewed_key(config): dataset.folder.name})
             _announce_review(source, dataset)
 
@@ -81,7 +89,7 @@ def _make(spec: DatasetSpec, parent: Path) -> Dataset:
         "path_column": "data.path_column",
     }
     if role == "train":
-        settings["classes"] = "data.classes"
+        settings |= {"classes": "data.classes", "group_column": "data.group_column"}
     try:
         return make_dataset(spec.sources, parent / role, **spec.options)
     except OptionError as error:

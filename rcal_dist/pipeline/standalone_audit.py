@@ -17,16 +17,18 @@ from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.tables import read_table
 from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError, some_of
+from rcal_dist.job.neighbors import group_rows
 from rcal_dist.method.audit import MAX_CLASSES, Audit
-from rcal_dist.method.audit.findings import as_junk
 from rcal_dist.method.audit.junk import FAR_DEVIATIONS, deviations
 from rcal_dist.method.audit.space import blocks
+from rcal_dist.method.groups.grouping import Clues
 from rcal_dist.pipeline import audit_tables as tables
 from rcal_dist.stages.audit import audit
 from rcal_dist.stages.lof import lof_by_class
 from rcal_dist.storage import atomic
-from rcal_dist.storage.layout import AUDIT_INPUTS_FILE, AUDIT_TABLES, SUMMARY_FILE
+from rcal_dist.storage.layout import AUDIT_INPUTS_FILE, AUDIT_TABLES, GROUPS_FILE, SUMMARY_FILE
 from rcal_dist.storage.ledger import OwnedFolder
+from rcal_dist.storage.tensor_file import save_arrays
 
 MAX_DIM = 16_384
 
@@ -40,7 +42,7 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
     table = read_table(labels_file, [label_column, "key", "path", "verified"])
     texts = table.cells(table.place(label_column))
     folder = OwnedFolder(out)
-    folder.require([*AUDIT_TABLES, AUDIT_INPUTS_FILE], "Move it, or choose another --out.")
+    folder.require([*AUDIT_TABLES, AUDIT_INPUTS_FILE, GROUPS_FILE], "Move it, or choose another --out.")
     if labels_file.resolve() in ((out / name).resolve() for name in AUDIT_TABLES):
         raise UserError(f"The result would replace {labels_file}. Choose another --out.")
     classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
@@ -51,7 +53,7 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
     _check(embeddings, labels, len(classes))
     with join(Runtime()) as world, folder.scratch() as own:
         scratch = world.all_gather_object(own)[0]
-        found, lof = _examine(embeddings, labels, verified, len(classes), scratch, world)
+        found, lof, cells = _examine(embeddings, labels, verified, len(classes), scratch, world)
 
         def write() -> dict[str, Any]:
             summary = tables.write_tables(
@@ -60,6 +62,7 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
             atomic.write_json(scratch / "tables" / SUMMARY_FILE, summary)
             inputs = {"embeddings": str(embeddings_file.absolute()), "labels": str(labels_file.absolute())}
             atomic.write_json(scratch / "tables" / AUDIT_INPUTS_FILE, {"format_version": 1, **inputs})
+            save_arrays(scratch / "tables" / GROUPS_FILE, {"cells": cells})
             folder.take(scratch / "tables")
             return summary
 
@@ -79,7 +82,7 @@ def audit_arrays(
     classes, labels[labelled] = np.unique(given[labelled], return_inverse=True)
     _check(embeddings, labels, len(classes))
     with tempfile.TemporaryDirectory() as scratch:
-        found, lof = _examine(embeddings, labels, verified, len(classes), Path(scratch), alone())
+        found, lof, _ = _examine(embeddings, labels, verified, len(classes), Path(scratch), alone())
     names, samples = (
         pa.array(classes),
         tables.Samples(pa.array(np.arange(len(labels))), labels, verified, lof),
@@ -115,7 +118,7 @@ def _examine(
     num_classes: int,
     scratch: Path,
     world: World,
-) -> tuple[Audit, NDArray[np.float32]]:
+) -> tuple[Audit, NDArray[np.float32], NDArray[np.integer]]:
     lengths = torch.zeros(len(labels), dtype=torch.float64)
     for rows, z in blocks(embeddings, world.own_rows(len(labels))):
         lengths[rows] = z.norm(dim=1, dtype=torch.float64)
@@ -126,14 +129,14 @@ def _examine(
     broken = _is_broken(lengths, labels) & ~verified & (embeddings.shape[1] > 1)
     if (broken | (labels == UNKNOWN)).all():
         raise UserError("All the labelled rows of the embeddings are zeros.")
-    found = audit(embeddings, np.where(broken, UNKNOWN, labels), num_classes, world, verified=verified)
+    groups, cells = group_rows(embeddings, Clues(labels, [np.arange(len(labels))]), scratch, world)
+    found = audit(embeddings, labels, num_classes, world, verified=verified, groups=groups, junk=broken)
     if len(ids := np.flatnonzero(broken)):
         warn(
             "These rows of the embeddings are zeros, or far longer than the others under their label, and "
             f"count as outliers: {some_of(ids.tolist())}."
         )
-        found = as_junk(found, torch.from_numpy(ids), torch.from_numpy(labels[ids]))
-    return found, lof
+    return found, lof, cells
 
 
 def _is_broken(lengths: torch.Tensor, labels: NDArray[np.integer]) -> NDArray[np.bool_]:

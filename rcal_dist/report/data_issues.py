@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rcal_dist.data.run_files import RunFiles
 from rcal_dist.report.thumbnails import Thumbnails
 from rcal_dist.storage.layout import SUMMARY_FILE
+from rcal_dist.storage.quality_file import KINDS
 
 WRONG_LABELS, OUTLIERS, DUPLICATE_GROUPS, PAIRS, SKIPPED = 32, 16, 8, 8, 100
 EXAMPLES = 4
@@ -23,6 +24,7 @@ def data_issues(run: RunFiles) -> dict[str, Any]:
     return {
         "audit": _audit(run, thumbnails) if found else None,
         "duplicates": _duplicates(run, thumbnails),
+        "poor": _poor(run, thumbnails),
         "skipped": {"reasons": reasons.most_common(EXAMPLES), "rows": skipped[:SKIPPED].to_pylist()},
         "unreadable": thumbnails.problem,
     }
@@ -59,6 +61,17 @@ def _audit(run: RunFiles, thumbnails: Thumbnails) -> dict[str, Any]:
             for place in np.argsort(-counts, kind="stable")[:PAIRS]
         ],
     }
+
+
+def _poor(run: RunFiles, thumbnails: Thumbnails) -> list[dict[str, Any]]:
+    """Some images of each kind: blank, tiny and blurry."""
+    if not (quality := run.quality):
+        return []
+    return [
+        {"kind": kind, "count": len(ids), "examples": list(map(thumbnails.card, ids[:EXAMPLES]))}
+        for kind in KINDS[1:]
+        if len(ids := np.flatnonzero(quality.marks(kind)))
+    ]
 
 
 def _highest_first(flags: NDArray[np.bool_], scores: NDArray[np.floating]) -> Ids:

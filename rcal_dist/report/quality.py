@@ -4,8 +4,9 @@ from typing import Any
 
 from rcal_dist.data.run_datasets import dataset_specs
 from rcal_dist.data.run_files import RunFiles
+from rcal_dist.data.score_summary import data_needs, is_range, sizes_differ
 from rcal_dist.report import charts
-from rcal_dist.storage.layout import SCORES_FILE
+from rcal_dist.storage.layout import SCORES_FILE, SUMMARY_FILE
 
 WEAKEST, MAX_CLASSES_WITHOUT_CHART = 5, 20
 GROUPS = {"many": "largest", "medium": "middle", "few": "smallest"}
@@ -20,16 +21,19 @@ def quality(run: RunFiles) -> dict[str, Any]:
     ordered = [per_class[label] for label in run.by_size]
     scored = sorted((row for row in ordered if row["top1"] is not None), key=lambda row: row["top1"])
     members = {name: [row for row in scored if row["group"] == name] for name in GROUPS}
+    charted = len(ordered) > MAX_CLASSES_WITHOUT_CHART and sizes_differ(scores)
     tests = dataset_specs(run.config)[1:]
     return {
         "scores": scores,
         "caveats": caveats,
         "estimated": "estimate" in stored,
+        "is_range": "estimate" in stored and is_range(scores),
+        "needs": list(data_needs(stored, run.json("audit", SUMMARY_FILE))),
         "test_sets": [*([(tests[0].name, scores)] if tests else []), *stored.get("extra_tests", {}).items()],
-        "groups": [_group(name, rows) for name, rows in members.items() if rows],
+        "groups": [_group(name, rows) for name, rows in members.items() if rows and sizes_differ(scores)],
         "weakest": scored[: min(WEAKEST, len(scored) // 3)],
         "classes": [per_class[label] for label in run.listed],
-        "chart": charts.head_to_tail(ordered) if len(ordered) > MAX_CLASSES_WITHOUT_CHART else None,
+        "chart": charts.head_to_tail(ordered) if charted else None,
     }
 
 

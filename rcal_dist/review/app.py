@@ -21,7 +21,8 @@ from rcal_dist.ingest.decided import DROPPED
 from rcal_dist.review import cards
 from rcal_dist.review.export import COLUMNS, table
 from rcal_dist.review.listing import Filter, Listing
-from rcal_dist.review.progress import RandomCheck, progress
+from rcal_dist.review.progress import progress
+from rcal_dist.review.random_check import RandomCheck
 from rcal_dist.review.review_data import ReviewData
 from rcal_dist.review.state import Ids, State
 
@@ -53,8 +54,6 @@ def make_app(review: ReviewData) -> FastAPI:
         threading.Lock(),
     )
     random_check = cache(lambda: RandomCheck(review, state))
-    if listing.likeness:
-        listing.likeness.start_indexing()
 
     @contextmanager
     def current() -> Iterator[None]:
@@ -127,10 +126,17 @@ def make_app(review: ReviewData) -> FastAPI:
             ]
 
     @app.get("/api/sample")
-    def sample(skipped: Annotated[int, Query(ge=0, le=10_000)] = 0) -> Json:
+    def sample() -> Json:
         with current():
             hidden = {"suggested": None, "reason": ""}
-            return {"cards": [card | hidden for card in shown(random_check().next(PAGE + skipped))]}
+            return {"cards": [card | hidden for card in shown(random_check().next(PAGE))]}
+
+    @app.post("/api/skip")
+    def skip(image: Annotated[int, Body(embed=True)]) -> Json:
+        require_images(image)
+        with current():
+            state.store.skip(state.hashes[image].view(np.int64).item())
+        return {}
 
     @app.get("/api/estimate")
     def estimate() -> Json:

@@ -47,6 +47,8 @@ def open_audit(folder: Path, images: Path | None) -> ReviewData:
         "outlier": (table["issue"] == "outlier").to_numpy(),
         "duplicate_of": _positions(pd.Index(table["key"]), table["duplicate_of"]),
     }
+    if "group" in table:
+        found["group"] = _positions(pd.Index(table["id"]), table["group"])
     embeddings = Path(inputs.get("embeddings", ""))
     in_order = table["id"].tolist() == list(map(str, range(len(table))))
     return ReviewData(
@@ -55,6 +57,7 @@ def open_audit(folder: Path, images: Path | None) -> ReviewData:
         Data(train=dataset.folder),
         *by_id(found, ids, len(dataset)),
         embeddings if embeddings.is_file() and in_order else None,
+        folder / layout.GROUPS_FILE,
         None,
         folder / layout.DECISIONS_FILE,
         ["rcal", "run", "quickstart", f"data.train={dataset.folder}"],

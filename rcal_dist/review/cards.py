@@ -9,6 +9,7 @@ from rcal_dist.ingest.decided import DROPPED, UNDECIDED
 from rcal_dist.review.listing import Listing
 from rcal_dist.review.priority import DOUBTFUL
 from rcal_dist.review.state import Ids
+from rcal_dist.storage.quality_file import KINDS
 
 
 def suggestions(listing: Listing, ids: Ids) -> Ids:
@@ -34,6 +35,10 @@ def card(listing: Listing, image: int) -> dict[str, Any]:
         "suggested": other if suggests else None,
         "reason": _reason(found, label, suggests, state.dataset.classes, _looks_like(listing, image)),
         "group": int(listing.group[image]),
+        "thing": found["group"],
+        "quality": "{}, {} × {}".format(KINDS[kind], found["width"], found["height"])
+        if (kind := found["quality"])
+        else "",
         "verdict": verdict,
         "decided": decided if decided >= 0 else None,
         "action": int(state.action[image]),

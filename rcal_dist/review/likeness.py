@@ -1,21 +1,18 @@
 """Which images look alike, by their embeddings: the nearest to one, and the clusters of many."""
 
 import os
-import threading
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rcal_dist.data.dataset import fingerprint
-from rcal_dist.storage import atomic
-from rcal_dist.storage.ledger import OwnedFolder
+from rcal_dist.storage.tensor_file import load_tensors
 
 Rows = NDArray[np.intp]
 
-BITS, CANDIDATES, BLOCK_ROWS = 256, 4096, 2048
-SECONDS_FOR_FIRST_PAGE = 1
-MOST_CLUSTERS, KMEANS_STEPS = 24, 15
+CANDIDATES, BLOCK_ROWS = 4096, 2048
+MOST_CLUSTERS, TRIES = 24, 3
 
 
 class UnitRows:
@@ -39,62 +36,42 @@ class UnitRows:
 
 
 class Likeness(UnitRows):
-    """A search scans SimHash sketches, and ranks the best by their cosine. Few images need no sketches."""
-
-    def __init__(self, path: Path, folder: Path) -> None:
+    def __init__(self, path: Path, groups_file: Path) -> None:
         super().__init__(path)
-        self.sketches: NDArray[np.uint64] | None = None
-        self.indexed = 1.0 if self.count <= CANDIDATES else 0.0  # The share that is done.
-        self.folder = OwnedFolder(folder)
+        self.groups_file = groups_file
 
-    def start_indexing(self) -> None:
-        if not self.indexed:
-            timer = threading.Timer(SECONDS_FOR_FIRST_PAGE, self.index)
-            timer.daemon = True
-            timer.start()
-
-    def index(self) -> None:
-        """Compute the sketches, or load them if they were saved for these embeddings."""
-        some = self.read(np.linspace(0, self.count - 1, BLOCK_ROWS).astype(np.intp))
-        status = os.fstat(self.file.fileno())
-        name = f"sketches-{fingerprint([status.st_size, status.st_mtime_ns, BITS])}.npy"
-        if not (self.folder.path / name).exists():
-            planes = np.random.default_rng(0).standard_normal((self.dim, BITS), np.float32)
-            sketches, middle = np.empty((BITS // 64, self.count), np.uint64), np.median(some @ planes, 0)
-            for start in range(0, self.count, BLOCK_ROWS):
-                rows = np.arange(start, min(start + BLOCK_ROWS, self.count))
-                sketches[:, rows] = np.packbits(self.read(rows) @ planes > middle, 1).view(np.uint64).T
-                self.indexed = start / self.count
-            self.folder.remove([old for old in self.folder.digests() if old.startswith("sketches-")])
-            with self.folder.writing(name) as temporary:
-                atomic.write_array(temporary, sketches)
-            del sketches
-        self.sketches, self.indexed = np.load(self.folder.path / name), 1.0
+    @cached_property
+    def cells(self) -> NDArray[np.int32]:
+        """[N, P]: each row's nearest cells in the neighbor search. Without that, all rows share one."""
+        stored = load_tensors(self.groups_file, "numpy")[0] if self.groups_file.exists() else {}
+        return stored.get("cells", np.zeros((self.count, 1), np.int32))
 
     def nearest(self, row: int, among: NDArray[np.bool_]) -> Rows:
         """Up to CANDIDATES of the rows `among`, the most similar first."""
-        rows = np.flatnonzero(among)
+        rows, query = np.flatnonzero(among), self.read(np.array([row]))[0]
         if len(rows) > CANDIDATES:
-            assert self.sketches is not None
-            distance = sum(np.bitwise_count(word ^ word[row]).astype(np.uint16) for word in self.sketches)
-            rows = np.sort(rows[np.argpartition(np.asarray(distance)[rows], CANDIDATES)[:CANDIDATES]])
-        return rows[np.argsort(-self.read(rows) @ self.read(np.array([row]))[0], kind="stable")]
+            near = rows[np.isin(self.cells[rows], self.cells[row]).any(1)]
+            rows = near if len(near) else rows
+        fits = np.concatenate([self.read(block) @ query for block in _blocks(rows)])
+        return rows[np.argsort(-fits, kind="stable")[:CANDIDATES]]
 
     def clusters(self, rows: Rows) -> list[Rows]:
         """By spherical k-means. The least typical come first, each ordered from its centre outwards."""
-        random, count = np.random.default_rng(0), min(int(np.sqrt(len(rows) / 2)) + 1, MOST_CLUSTERS)
-        some = self.read(np.sort(random.permutation(rows)[:BLOCK_ROWS]))
-        centres, nearest = some[:1], some @ some[0]
-        while len(centres) < count and (far := (1 - nearest.astype(float)).clip(0) ** 2).any():  # k-means++
-            centres = np.vstack([centres, some[random.choice(len(some), p=far / far.sum())]])
-            nearest = np.maximum(nearest, some @ centres[-1])
-        for _ in range(KMEANS_STEPS):
-            centres = _unit(np.eye(len(centres), dtype=np.float32)[(some @ centres.T).argmax(1)].T @ some)
-        blocks = np.array_split(rows, len(rows) // BLOCK_ROWS + 1)
-        fits = np.concatenate([self.read(block) @ centres.T for block in blocks])
+        import faiss  # Slow to import, and the first page does not need it.
+
+        some = self.read(np.sort(np.random.default_rng(0).permutation(rows)[:BLOCK_ROWS]))
+        count = min(int(np.sqrt(len(rows) / 2)) + 1, MOST_CLUSTERS)
+        means = faiss.Kmeans(self.dim, count, nredo=TRIES, spherical=True, min_points_per_centroid=1)
+        means.train(some)
+        centres = means.centroids
+        fits = np.concatenate([self.read(block) @ centres.T for block in _blocks(rows)])
         order = np.argsort(-fits.max(1), kind="stable")
         members = (rows[order[fits.argmax(1)[order] == k]] for k in np.argsort(centres @ some.mean(0)))
         return [cluster for cluster in members if len(cluster)]
+
+
+def _blocks(rows: Rows) -> list[Rows]:
+    return np.array_split(rows, len(rows) // BLOCK_ROWS + 1)
 
 
 def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -15,13 +15,24 @@ from rcal_dist.review.priority import in_order, is_suspect
 from rcal_dist.review.review_data import ReviewData
 from rcal_dist.review.state import Ids, State
 from rcal_dist.review.words import Results, Words
-from rcal_dist.storage.layout import REVIEW
+from rcal_dist.storage.quality_file import KINDS
 
 TYPICAL, PAIRS = 8, 50
 
 
 class Filter(BaseModel):
-    kind: Literal["suspect", "mislabelled", "outlier", "duplicate", "unlabelled", "all"] = "suspect"
+    kind: Literal[
+        "suspect",
+        "mislabelled",
+        "outlier",
+        "duplicate",
+        "group",
+        "unlabelled",
+        "blank",
+        "tiny",
+        "blurry",
+        "all",
+    ] = "suspect"
     state: Literal["open", "keep", "relabel", "drop", "decided", "any"] = "open"
     order: Literal["priority", "surest"] = "priority"
     label: NonNegativeInt | None = None
@@ -37,13 +48,23 @@ class Listing:
         self.review, self.state = review, state
         self.found, self.labels = review.findings, review.dataset.labels
         self.order = in_order(self.labels, self.found, len(review.dataset.classes))
-        self.likeness = Likeness(review.embeddings, review.folder / REVIEW) if review.embeddings else None
+        self.likeness = Likeness(review.embeddings, review.groups_file) if review.embeddings else None
         self.words = Words.of_run(review.folder)
         self._clusters: dict[int, list[Ids]] = {}
         # A group of duplicates is numbered by the id of one member. −1 is no group.
         original, copies = self.found["duplicate_of"], state.first_copies()
         self.group = np.where(original >= 0, original, copies)
         self.group[original[original >= 0]] = original[original >= 0]
+
+    @cached_property
+    def things(self) -> NDArray[np.int32]:
+        """As `group`, for the shots of one thing."""
+        first = self.found["group"]
+        return np.where((first >= 0) & (np.bincount(first + 1)[first + 1] > 1), first, -1)
+
+    def sets(self, kind: str) -> NDArray[np.int32] | None:
+        """If this kind of list shows images side by side: each one's set, or −1."""
+        return self.group if kind == "duplicate" else self.things if kind == "group" else None
 
     def page(self, query: Filter, start: int, size: int) -> tuple[Ids, int, int | None]:
         """Up to `size` matching ids from position `start`, their total, and the next page's start."""
@@ -102,11 +123,10 @@ class Listing:
         steps = ((1 - self.found["score"]) * (2**16 - 1)).astype(np.uint16)  # These sort in linear time.
         return np.argsort(steps, kind="stable").astype(np.int32)
 
-    @cached_property
-    def _duplicates(self) -> Ids:
-        """Duplicates, each group together. Groups whose labels disagree come first."""
-        ids = np.flatnonzero(self.group >= 0)
-        group = self.group[ids]
+    def _side_by_side(self, sets: NDArray[np.int32]) -> Ids:
+        """Sets whose labels disagree come first."""
+        ids = np.flatnonzero(sets >= 0)
+        group = sets[ids]
         agree = ~np.isin(group, group[self.labels[ids] != self.labels[group]])
         return ids[np.lexsort((group, agree))]
 
@@ -123,10 +143,7 @@ class Listing:
             ids = self._ids[getattr(self.search(query.words), query.reach)]
             return ids[ids >= 0]
         if query.like is not None:
-            if (likeness := self._require_likeness()).indexed < 1:
-                raise UserError(
-                    f"The images are still being indexed ({likeness.indexed:.0%}). Try again soon."
-                )
+            likeness = self._require_likeness()
             if query.like >= len(self.labels) or (row := self.review.rows[query.like]) < 0:
                 raise UserError(
                     "This run did not embed that image, so it cannot be compared. Choose another."
@@ -139,8 +156,8 @@ class Listing:
             return self._ids[likeness.nearest(row, among)]
         if query.cluster is not None and query.label is not None:
             return np.concatenate([np.zeros(0, np.intp), *self.clusters(query.label)[query.cluster :][:1]])
-        if query.kind == "duplicate":
-            return self._duplicates
+        if (sets := self.sets(query.kind)) is not None:
+            return self._side_by_side(sets)
         return self.order if query.order == "priority" else self._surest
 
     def _matching(self, query: Filter) -> NDArray[np.bool_]:
@@ -165,6 +182,8 @@ class Listing:
             matching &= labels == query.label
         if query.suggested is not None:
             matching &= found["alternative_label"] == query.suggested
-        if query.kind == "duplicate":  # A duplicate means nothing without the rest of its group.
-            return np.isin(self.group, self.group[matching & (self.group >= 0)])
+        if query.kind in KINDS:
+            matching &= found["quality"] == KINDS.index(query.kind)
+        if (sets := self.sets(query.kind)) is not None:  # A duplicate means nothing without its original.
+            return np.isin(sets, sets[matching & (sets >= 0)])
         return matching

@@ -28,6 +28,10 @@ FINDINGS = {
     "mislabelled": np.False_,
     "outlier": np.False_,
     "duplicate_of": np.int32(-1),
+    "group": np.int32(-1),
+    "quality": np.uint8(0),
+    "width": np.int32(0),
+    "height": np.int32(0),
 }
 
 
@@ -39,6 +43,7 @@ class ReviewData:
     findings: dict[str, NDArray[Any]]  # By the dataset's ids.
     rows: NDArray[np.intp]  # Each image's row in the audit and the embeddings, or −1.
     embeddings: Path | None
+    groups_file: Path  # It need not exist.
     predictions: Predictions | None  # Only where the score is an estimate.
     decisions: Path
     command: list[str]  # Trains on the decisions.
@@ -56,6 +61,8 @@ def open_run(folder: Path) -> ReviewData:
             f"{folder} has no audit to review. Every recipe but `erm` makes one: rcal run {folder}"
         )
     ids = rows_in(dataset, run.train)
+    if quality := run.quality:
+        found |= {"quality": quality.kind, "width": quality.size[:, 0], "height": quality.size[:, 1]}
     embeddings = folder / "embed" / layout.EMBEDDINGS_FILE
     return ReviewData(
         folder,
@@ -63,6 +70,7 @@ def open_run(folder: Path) -> ReviewData:
         config.data,
         *by_id(found, ids, len(dataset)),
         embeddings if embeddings.exists() else None,
+        folder / "neighbors" / layout.GROUPS_FILE,
         run.predictions if "estimate" in run.json("evaluate", layout.SCORES_FILE) else None,
         config.data.decisions or folder / layout.DECISIONS_FILE,
         ["rcal", "run", str(folder)],
@@ -76,7 +84,11 @@ def by_id(
     rows = np.full(count + 1, -1)
     rows[ids] = np.arange(len(ids))
     rows = rows[:-1]
-    found["duplicate_of"] = np.append(ids, -1)[found["duplicate_of"]]
+    found |= {
+        name: np.full(len(ids), none) for name, none in FINDINGS.items() if not len(found.get(name, ()))
+    }
+    for name in "duplicate_of", "group":
+        found[name] = np.append(ids, -1)[found[name]]
     return {
         name: np.append(found.pop(name).astype(none.dtype), none)[rows] for name, none in FINDINGS.items()
     }, rows

@@ -21,7 +21,6 @@ class State:
         self._sorted = self.hashes[self._by_hash]
         self.decided = np.full(len(dataset), UNDECIDED, np.int32)  # Or a class, or DROPPED.
         self.action = np.zeros(len(dataset), np.int32)  # The action that decided each image, or 0.
-        self.sampled = np.zeros(len(dataset), bool)
         self._seen: int | None = None
         self.refresh()
 
@@ -34,6 +33,11 @@ class State:
     def labels(self) -> NDArray[np.int32]:
         """The labels after the decisions. A dropped image has none."""
         return np.where(self.decided == UNDECIDED, self.dataset.labels, self.decided)
+
+    @property
+    def sampled(self) -> Ids:
+        """The images that the random check has shown."""
+        return self.ids_of(self.store.sampled())[0]
 
     def first_copies(self) -> NDArray[np.int32]:
         """[N]: for each image that has exact copies, one of them; else −1."""
@@ -88,8 +92,7 @@ class State:
         return ids
 
     def _set(self, cleared: Ids | slice, decisions: Sequence[Decision]) -> None:
-        self.decided[cleared], self.action[cleared], self.sampled[cleared] = UNDECIDED, 0, False
+        self.decided[cleared], self.action[cleared] = UNDECIDED, 0
         ids, places = self.ids_of(hashes_of(decisions))
         self.decided[ids] = class_numbers(decisions, self.dataset.classes)[places]
         self.action[ids] = np.array([decision.action for decision in decisions], np.int32)[places]
-        self.sampled[ids] = np.array([decision.sampled for decision in decisions], bool)[places]

@@ -1,22 +1,22 @@
-"""Find the wrong labels, the images of no class and the duplicates. Ranks split the rows.
+"""Find the wrong labels and the images of no class. Ranks split the rows.
 
 `reaudit` does the same on the trained features, and revises the first findings by it.
 """
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from rcal_dist.console import warn
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.distributed import preemption
+from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.distributed.world import World
-from rcal_dist.errors import Stopped, UserError
+from rcal_dist.errors import UserError
 from rcal_dist.ingest.decided import (
     DROPPED,
     FIRST_LABELS_FILE,
@@ -28,10 +28,14 @@ from rcal_dist.ingest.decided import (
 from rcal_dist.job.dropped import with_dropped
 from rcal_dist.job.embedding import backbone_embedder, text_embedder
 from rcal_dist.job.job import Job
-from rcal_dist.job.results import stored_audit, stored_embeddings, stored_names
+from rcal_dist.job.neighbors import clues_of, group_rows, stoppable_sum
+from rcal_dist.job.quality import measure
+from rcal_dist.job.results import stored_audit, stored_embeddings, stored_groups, stored_names, stored_quality
 from rcal_dist.job.stage import Cost, Inputs, Stage, names_stages
 from rcal_dist.job.targets import check_targets
 from rcal_dist.method import audit as method
+from rcal_dist.method.audit.findings import as_junk
+from rcal_dist.method.groups.grouping import Groups
 from rcal_dist.storage.findings_file import save_findings
 from rcal_dist.storage.layout import AUDIT_TABLES, FINDINGS_FILE, SCRATCH
 from rcal_dist.storage.ledger import file_digest
@@ -42,20 +46,24 @@ BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 def run(job: Job, folder: Path) -> None:
     embeddings, names = stored_embeddings(job), stored_names(job, job.world.device)
     audited, scratch = before_dropping(job.unreviewed), folder / SCRATCH
+    groups, quality = stored_groups(job), stored_quality(job)
     if len(audited) > len(job.train):
         embeddings = with_dropped(job, audited, embeddings, backbone_embedder(job), scratch / "embed")
         if names:
             images = with_dropped(job, audited, names.images, text_embedder(job), scratch / "text")
             names = replace(names, images=images)
+        quality = measure(job, open_reader(audited, job.config.data), scratch / "quality")
+        groups = group_rows(embeddings, clues_of(audited, quality), scratch, job.world)[0]
     job.free_image_text()
-    _save(job, _examine(job, audited, embeddings, names), folder)
+    _save(job, _examine(job, audited, embeddings, names, groups, quality.marks("blank")), folder)
 
 
 def run_after_training(job: Job, folder: Path) -> None:
     found = stored_audit(job)
     if found.informative:  # Otherwise the trained features could only repeat the labels.
         names = stored_names(job, job.world.device)
-        second = _examine(job, job.train, stored_embeddings(job, "reembed"), names)
+        features, blank = stored_embeddings(job, "reembed"), stored_quality(job).marks("blank")
+        second = _examine(job, job.train, features, names, stored_groups(job), blank)
         labels, verified = (torch.tensor(job.train.column(name)) for name in ("label", "verified"))
         found = method.revise(found, second, labels.long(), verified)
     _save(job, found, folder)
@@ -66,14 +74,21 @@ def _save(job: Job, found: method.Audit, folder: Path) -> None:
 
 
 def _examine(
-    job: Job, audited: Dataset, embeddings: NDArray[Any], names: method.Names | None
+    job: Job,
+    audited: Dataset,
+    embeddings: NDArray[Any],
+    names: method.Names | None,
+    groups: Groups,
+    blank: NDArray[np.bool_],
 ) -> method.Audit:
     """The findings for the training set. The features are by the ids of `audited`, which holds it."""
     train, kept = job.train, rows_in(audited, job.train)
     # People correct the plainest errors, and without those the audit would take the rest for right labels.
     first, trusted = first_labels_in(audited, job.unreviewed if len(audited) > len(train) else train)
     first[kept], trusted[kept] = before_corrections(job.unreviewed, train)
-    found = audit(embeddings, first, len(train.classes), job.world, job.config.seed, trusted, names)
+    found = audit(
+        embeddings, first, len(train.classes), job.world, job.config.seed, trusted, names, groups, blank
+    )
     after, decided = np.full(len(first), DROPPED), np.ones(len(first), bool)
     after[kept], decided[kept] = train.labels, train.column("verified") & ~trusted[kept]
     if len(ids := np.flatnonzero(decided)):
@@ -91,15 +106,25 @@ def audit(
     seed: int = 0,
     verified: NDArray[np.bool_] | None = None,
     names: method.Names | None = None,
+    groups: Groups | None = None,
+    junk: NDArray[np.bool_] | None = None,
 ) -> method.Audit:
-    def all_reduce(tensor: Tensor) -> Tensor:
-        if world.any(preemption.requested()):
-            raise Stopped("the audit will start again")
-        return world.all_reduce_sum(tensor).to(tensor.device)
-
-    y = torch.from_numpy(labels.astype(np.int64)).to(world.device)
-    trusted = torch.tensor(np.zeros(len(labels), bool) if verified is None else verified, device=y.device)
-    found = method.audit(embeddings, y, trusted, num_classes, world.own_rows, all_reduce, seed, names=names)
+    """`junk` marks the rows that are known to be of no class. They have no part in the fit."""
+    none, upload = np.zeros(len(labels), bool), partial(torch.tensor, device=world.device)
+    verified = none if verified is None else verified
+    junk = none if junk is None or (junk | (labels < 0)).all() else junk & ~verified
+    found = method.audit(
+        embeddings,
+        upload(np.where(junk, -1, labels)).long(),
+        upload(verified),
+        num_classes,
+        world.own_rows,
+        stoppable_sum("the audit", world),
+        seed,
+        names=names,
+        repeats=groups and method.Repeats(upload(groups.group), upload(groups.duplicate_of)),
+    )
+    found = as_junk(found, torch.from_numpy(np.flatnonzero(junk)), torch.tensor(labels[junk]).long())
     if not found.informative:
         warn("The embeddings do not predict the labels, so the audit flags nothing. Use a stronger backbone.")
     return found
@@ -126,9 +151,9 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=4,
+    version=5,
     wanted=lambda config: config.audits_labels,
-    reads=lambda config: ["embed", *names_stages(config)],
+    reads=lambda config: ["embed", "quality", "neighbors", *names_stages(config)],
     inputs=_inputs,
     writes=(FINDINGS_FILE,),
     artifacts=AUDIT_TABLES,
@@ -144,7 +169,7 @@ AFTER_TRAINING = replace(
     STAGE,
     name="reaudit",
     wanted=lambda config: config.uses("teacher"),
-    reads=lambda config: ["audit", "reembed", *names_stages(config)],
+    reads=lambda config: ["audit", "reembed", "quality", "neighbors", *names_stages(config)],
     artifacts=(),
     run=run_after_training,
 )

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
 from rcal_dist.data.dataset import content_hash
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
-from rcal_dist.evaluation import estimate, test_set
+from rcal_dist.evaluation import test_set
+from rcal_dist.evaluation.estimate import Scored, estimate
+from rcal_dist.evaluation.overlap import find_leak
 from rcal_dist.ingest.decided import sampled_hashes
+from rcal_dist.ingest.inspect import count_shared
 from rcal_dist.job.embedding import Embedder, embed
-from rcal_dist.job.held_out import LEAST_HELD_OUT, Ids, folds, stored_held_out
+from rcal_dist.job.held_out import LEAST_HELD_OUT, folds, stored_held_out
 from rcal_dist.job.inference import backbone_view, gathered_outputs
 from rcal_dist.job.job import Job
 from rcal_dist.job.recipe import resolve
 from rcal_dist.job.results import stored_embeddings
-from rcal_dist.job.stage import Cost, Inputs, Stage
+from rcal_dist.job.stage import Cost, Inputs, Stage, names_stages
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages import head
 from rcal_dist.storage import atomic
@@ -53,11 +55,15 @@ def _score_test_sets(job: Job, folder: Path) -> None:
     features = [
         embed(job, embedder, reader, folder / SCRATCH / str(number)) for number, reader in enumerate(readers)
     ]
+    leaks = [
+        find_leak(job, reader, rows, folder / SCRATCH / f"leak-{number}")
+        for number, (reader, rows) in enumerate(zip(readers, features, strict=True))
+    ]
 
     def write() -> None:
         (result, predictions), *extra = (
-            test_set.score(job, model.head.cpu(), test, rows)
-            for test, rows in zip(job.tests, features, strict=True)
+            test_set.score(job, model.head.cpu(), *each)
+            for each in zip(job.tests, features, leaks, strict=True)
         )
         _log(job, "evaluate", result)
         for name, (scores, _) in zip(job.extra_tests, extra, strict=True):
@@ -80,14 +86,14 @@ def _score_held_out(job: Job, folder: Path) -> None:
         job.world.on_main(lambda: _write_no_score("Training held out no images", folder))
         return
     logits = gathered_outputs(job, _model(job), ids, len(job.train.classes))
-    job.world.on_main(lambda: _write_estimate(job, ids, logits, "held-out images", folder))
+    job.world.on_main(lambda: _write_estimate(job, Scored(ids, logits, 0), folder))
 
 
 def _cross_validate(job: Job, folder: Path) -> None:
     """Each fold is predicted by a head that was made as the model's was, but without that fold."""
     chosen, embeddings = folds(job), stored_embeddings(job)
     if sum(map(len, chosen)) < LEAST_HELD_OUT or len(chosen[0]) == len(job.train.labelled):
-        _write_no_score("There are too few images", folder)
+        _write_no_score("There are too few distinct images", folder)
         return
     settings = resolve(job, len(job.training_ids))
     heads = head.train_heads(
@@ -97,15 +103,20 @@ def _cross_validate(job: Job, folder: Path) -> None:
     for trained, fold in zip(heads, chosen, strict=True):
         head.finish(job, trained, embeddings, fold)
         logits.append(trained(take_rows(embeddings, fold)).detach())
-    _write_estimate(job, np.concatenate(chosen), torch.cat(logits), "cross-validation", folder)
+    ids = np.concatenate(chosen)
+    _write_estimate(
+        job, Scored(ids, torch.cat(logits), len(ids) / len(chosen) / len(job.train.labelled)), folder
+    )
 
 
-def _write_estimate(job: Job, ids: Ids, logits: Tensor, source: str, folder: Path) -> None:
-    predictions, caveats = estimate.predict(job, ids, logits)
-    result = estimate.summarise(job, ids, predictions, source)
-    job.metrics.log("estimate", 0, {name: result[name] for name in ("balanced_top1", "low", "high")})
-    predictions.save(folder / PREDICTIONS_FILE)
-    atomic.write_json(folder / SCORES_FILE, {"estimate": result, "caveats": caveats})
+def _write_estimate(job: Job, scored: Scored, folder: Path) -> None:
+    result, predictions = estimate(job, scored)
+    if predictions:
+        job.metrics.log(
+            "estimate", 0, {key: result["estimate"][key] for key in ("balanced_top1", "low", "high")}
+        )
+        predictions.save(folder / PREDICTIONS_FILE)
+    atomic.write_json(folder / SCORES_FILE, result)
 
 
 def _write_no_score(why: str, folder: Path) -> None:
@@ -125,23 +136,24 @@ def _inputs(job: Job) -> Inputs:
 
 def _reads(config: Config) -> list[str]:
     if config.data.test:
-        return ["head"]
-    if config.finetune.head_only:
-        return [*head.STAGE.reads(config), "head"]
-    return ["audit", "finetune", "head"] if config.uses("audit") else ["finetune", "head"]
+        return ["quality", "embed" if config.finetune.head_only else "reembed", "head"]
+    audits = ["audit", *names_stages(config)] if config.audits_labels else []
+    return ["neighbors", *audits, *head.STAGE.reads(config), "head"]
 
 
 def _check(job: Job) -> None:
     for test in job.tests:
         test_set.labels_by_name(test, job.train.classes)
         open_reader(test, job.config.data).check()
+        if shared := count_shared(job.train, test):
+            warn(f"{test.folder}: {shared:,} of the {len(test):,} test images are also in the training set.")
         for caveat in test_set.caveats(job.train, test):
             warn(f"{test.folder}: {caveat}")
 
 
 STAGE = Stage(
     name="evaluate",
-    version=3,
+    version=4,
     wanted=lambda config: bool(config.data.test or config.data.extra_tests or config.estimate.enabled),
     reads=_reads,
     inputs=_inputs,

@@ -9,7 +9,7 @@ from rcal_dist.config import Config, schema
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.job.backbone import encoder_inputs, initial_encoder, pretrained_encoder
-from rcal_dist.job.held_out import NO_IDS, Ids, held_out_share, hold_out
+from rcal_dist.job.held_out import NO_IDS, Ids, held_out_share, hold_out, holds_out
 from rcal_dist.job.inference import sample_features
 from rcal_dist.job.job import Job
 from rcal_dist.job.recipe import optimizer_name, recipe_inputs, resolve_once
@@ -88,6 +88,7 @@ def _reads(config: Config) -> list[str]:
     needs = {
         "pretrain": config.uses("contrastive"),
         "embed": config.uses("beta_term") or _starts_from_prototypes(config),
+        "neighbors": holds_out(config),
         "audit": config.uses("audit"),
         "calibrate": config.uses("calibration"),
     }

@@ -118,7 +118,8 @@ def prototype_targets(job: Job) -> Targets:
     if config.finetune.head_only or not config.uses("audit"):
         return trained
     found = stored_audit(job, "reaudit" if config.uses("teacher") else "audit")
-    trust = found.fitting_weight.where(torch.from_numpy(job.train.labels != UNKNOWN), trained.weights[:, 0])
+    labels = torch.from_numpy(job.train.labels).long()
+    trust = (found.fitting_weight * found.share(labels)).where(labels != UNKNOWN, trained.weights[:, 0])
     return Targets(trained.classes[:, :1], trust[:, None])
 
 

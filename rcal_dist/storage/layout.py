@@ -20,6 +20,7 @@ RECORD_FILE, CHECKPOINT_FILE, SCRATCH = "stage.json", "checkpoint.safetensors", 
 BACKBONE_FILE, EMBEDDINGS_FILE, LOF_FILE = "backbone.safetensors", "embeddings.npy", "lof.safetensors"
 FINDINGS_FILE, RECIPE_FILE, PHRASES_FILE = "findings.safetensors", "recipe.json", "phrases.safetensors"
 AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
+QUALITY_FILE, GROUPS_FILE = "quality.safetensors", "groups.safetensors"
 AUDIT_INPUTS_FILE = "audit_inputs.json"
 FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
 HELD_OUT_FILE, SCORES_FILE, PREDICTIONS_FILE = "held_out.npy", "metrics.json", "predictions.safetensors"

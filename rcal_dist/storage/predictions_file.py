@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rcal_dist.storage import migrate
-from rcal_dist.storage.tensor_file import load_tensors, save_tensors
+from rcal_dist.storage.tensor_file import load_tensors, save_arrays
 
 Ints = NDArray[np.integer]
 
@@ -26,20 +26,17 @@ class Predictions:
     noise: float = 0.0
     verified: Ints | None = None  # [N] The class of an image that came as verified, else −2.
     blind_draws: Ints | None = None  # Made without any label. Only if the verified are a random sample.
-
-    @property
-    def scored(self) -> tuple[Ints, Ints, Ints, NDArray[np.floating]]:
-        """The first arguments of `balanced_accuracy`."""
-        return self.predicted, self.draws, self.counts, self.systematic_error
+    design: dict[str, NDArray[np.floating]] = field(default_factory=dict)  # The fields of `Design`.
 
     def save(self, path: Path) -> None:
-        import torch  # Here, so that the review page starts without it.
-
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        tensors = {name: torch.from_numpy(np.ascontiguousarray(value)) for name, value in arrays.items()}
-        save_tensors(path, tensors, classes=self.classes, noise=self.noise)
+        arrays |= {f"design.{name}": value for name, value in self.design.items()}
+        save_arrays(path, arrays, classes=self.classes, noise=self.noise)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         arrays, about = load_tensors(path, "numpy")
-        return cls(classes=about["classes"], noise=about["noise"], **migrate.predictions(arrays))
+        design = {name.partition(".")[2]: arrays.pop(name) for name in list(arrays) if "." in name}
+        return cls(
+            classes=about["classes"], noise=about["noise"], design=design, **migrate.predictions(arrays)
+        )

@@ -13,6 +13,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.storage import atomic
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
 FORMAT_VERSION = 2
@@ -31,6 +32,14 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], **description: Any) 
         except safetensors.SafetensorError as error:
             raise UserError(f"Cannot write {path}: {error}. What was saved before is unharmed.") from None
         temporary.chmod(usual_mode)  # safetensors would leave it readable by its owner alone.
+
+
+def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], **description: Any) -> None:
+    import torch
+
+    save_tensors(
+        path, {name: torch.from_numpy(array.copy()) for name, array in arrays.items()}, **description
+    )
 
 
 def load_tensors(path: Path, kind: Literal["pt", "numpy"] = "pt") -> tuple[dict[str, Any], dict[str, Any]]:

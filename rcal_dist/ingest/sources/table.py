@@ -26,7 +26,9 @@ def describe(path: Path, options: Options) -> Description:
 
 
 def describe_with(finder: Finder, path: Path, options: Options) -> Description:
-    named = filter(None, [options.path_column, options.label_column, options.truth_column])
+    named = filter(
+        None, [options.path_column, options.label_column, options.truth_column, options.group_column]
+    )
     dialect = find_dialect(path, [*HEADINGS, *named], options.sheet)
     table = once(read_as, path, dialect)
     if not (column := find_file_column(table, finder, options.path_column)):

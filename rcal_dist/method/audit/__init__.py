@@ -12,8 +12,8 @@ relabelling, rare classes drift into their large neighbors.
 from rcal_dist.method.audit.findings import Audit, apply_decisions
 from rcal_dist.method.audit.names import Names
 from rcal_dist.method.audit.revision import Reviser, revise
-from rcal_dist.method.audit.run import audit
+from rcal_dist.method.audit.run import Repeats, audit
 
 MAX_CLASSES = 10_000
 
-__all__ = ["MAX_CLASSES", "Audit", "Names", "Reviser", "apply_decisions", "audit", "revise"]
+__all__ = ["MAX_CLASSES", "Audit", "Names", "Repeats", "Reviser", "apply_decisions", "audit", "revise"]

@@ -12,6 +12,14 @@ from rcal_dist.method.audit.transitions import sum_by
 PRIOR_PAIRS = 20.0
 
 
+class Own(NamedTuple):
+    """What each row, with the rest of its group, has put into its label's mean. Each is [B]."""
+
+    labels: Tensor
+    weight: Tensor
+    dot: Tensor  # Of the unit row with their weighted sum. For a row alone, its weight.
+
+
 class ClassMeans:
     """Noise lengthens a mean of few rows, which lowers its cosines.
 
@@ -27,18 +35,18 @@ class ClassMeans:
         usual = ((products / each).sum() / (pairs / each).sum().clamp_min(1e-6)).clamp(1e-4, 1)
         self.lengths = ((products + PRIOR_PAIRS * usual) / (pairs + PRIOR_PAIRS)).maximum(usual / 10).sqrt()
 
-    def fit(self, units: Tensor, classes: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
-        """[B]: the cosine from unit rows [B, D] to the means of `classes`, each without the row itself."""
-        own = weight * (classes == labels)
-        dots = torch.linalg.vecdot(units, self.sums[classes]) - own
-        others = self.weight_sums[classes] - own
+    def fit(self, units: Tensor, classes: Tensor, own: Own) -> Tensor:
+        """[B]: the cosine from unit rows [B, D] to the means of `classes`, each without what is its `own`."""
+        included = classes == own.labels
+        dots = torch.linalg.vecdot(units, self.sums[classes]) - own.dot * included
+        others = self.weight_sums[classes] - own.weight * included
         # A row with no other to compare with fits as a usual member does.
         return (dots + 1e-2 * self.lengths[classes] ** 2) / (others + 1e-2) / self.lengths[classes]
 
-    def distance(self, units: Tensor, classes: Tensor, labels: Tensor, weight: Tensor) -> Tensor:
+    def distance(self, units: Tensor, classes: Tensor, own: Own) -> Tensor:
         """[B]: the same as a Euclidean distance."""
         length = self.lengths[classes]
-        return (1 - 2 * length * self.fit(units, classes, labels, weight) + length**2).relu().sqrt()
+        return (1 - 2 * length * self.fit(units, classes, own) + length**2).relu().sqrt()
 
 
 class Labelled(NamedTuple):

@@ -1,4 +1,4 @@
-"""Evidence terms: each gives logits for a row's class, without using that row's own label.
+"""Evidence terms: each gives logits for a row's class, without using that row's label or its group's.
 
 The noise model sums the terms, with a weight for each that EM fits.
 """
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,6 +15,28 @@ from rcal_dist.method.audit.space import AllReduce, Embeddings, Space, Subset, b
 
 SATURATION = 1.5  # In cosines of a typical member to its class.
 SCALE_ROWS = 1024
+MOST_LEVERAGE = 0.9  # The Gram matrix comes from a sample, so a leverage may pass 1.
+
+
+class Mates(NamedTuple):
+    """The g rows of a block that share a group and a label with another. They are left out together."""
+
+    places: Tensor  # [g] In the block.
+    together: Tensor  # [g, g] 1 or 0.
+    hat: Tensor  # [g, g] Ridge regression's hat matrix, within each group.
+    unhat: Tensor  # [g, g] The inverse of I − hat.
+
+    @classmethod
+    def of(cls, units: Tensor, x: Tensor, space: Space) -> "Mates | None":
+        """`units` [B] is sorted."""
+        _, unit, sizes = units.unique_consecutive(return_inverse=True, return_counts=True)
+        if not len(places := (sizes[unit] > 1).nonzero()[:, 0]):
+            return None
+        together, x = (unit[places, None] == unit[places]).float(), F.pad(x[places], (0, 1), value=1)
+        hat = x @ space.inverse_gram @ x.T * together
+        leverage = together @ hat.sum(1) / together.sum(1)
+        hat *= (MOST_LEVERAGE / leverage[:, None]).clamp_max(1)
+        return cls(places, together, hat, torch.linalg.inv(torch.eye(len(places)) - hat))
 
 
 class Rows(NamedTuple):
@@ -25,6 +48,14 @@ class Rows(NamedTuple):
     labels: Tensor  # [B]
     weight: Tensor  # [B] What each label counted for when the terms were fitted.
     leverage: Tensor  # [B] In ridge regression.
+    mates: Mates | None = None
+
+    def own(self, values: Tensor) -> Tensor:
+        """[B, C] → the sum of weight · values over each row and its mates, which a term must leave out."""
+        weighted = self.weight[:, None] * values
+        if self.mates:
+            weighted[self.mates.places] = self.mates.together @ weighted[self.mates.places]
+        return weighted
 
 
 class Fit(NamedTuple):
@@ -69,7 +100,7 @@ def nearest_mean(fit: Fit) -> Scorer:
     limit = SATURATION * (lengths.sum() / fit.weight_sums.sum()).clamp_min(0.05)
 
     def logits(rows: Rows) -> Tensor:
-        others = fit.sums[rows.labels] - rows.weight[:, None] * rows.x
+        others = fit.sums[rows.labels] - rows.own(rows.x)
         left_out = torch.linalg.vecdot(rows.x, others) * (others.square().sum(1) + 1e-3).rsqrt()
         cosines = (rows.x @ directions.T).scatter_(1, rows.labels[:, None], left_out[:, None])
         return cosines.div_(limit).tanh_().mul_(limit)
@@ -99,10 +130,15 @@ class Ridge:
         self.coefficients = torch.cat([sums, totals[:, None]], 1) @ space.inverse_gram
 
     def left_out(self, rows: Rows, columns: Tensor, targets: Tensor) -> Tensor:
-        """Leave-one-out predictions [B, C]. A row's target is `targets` [B] in `columns` [B], and else 0."""
+        """Predictions [B, C] without each row's mates. It has `targets` [B] in `columns` [B], else 0."""
         outputs = torch.addmm(self.coefficients[:, -1], rows.x, self.coefficients[:, :-1].T)
-        outputs.scatter_add_(1, columns[:, None], -(targets * rows.leverage)[:, None])
-        return outputs.div_((1 - rows.leverage[:, None]).clamp_min(0.1))
+        alone = outputs.scatter_add(1, columns[:, None], -(targets * rows.leverage)[:, None])
+        alone.div_(1 - rows.leverage[:, None].clamp_max(MOST_LEVERAGE))
+        if rows.mates:
+            places, _, hat, unhat = rows.mates
+            own = (hat @ targets[places])[:, None]
+            alone[places] = unhat @ outputs[places].scatter_add_(1, columns[places, None], -own)
+        return alone
 
 
 def stored_logits(logits: NDArray[Any]) -> Term:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rcal_dist.method.audit.noise import Beliefs
+from rcal_dist.method.audit.shares import first_of_each, group_share
 from rcal_dist.method.audit.transitions import largest_pairs, places_within, sum_by
 from rcal_dist.method.trust import fitting_weight, training_weight
 
@@ -21,6 +22,7 @@ BY_ROW = (
     "alternative_probability",
     "outlier_score",
     "weight",
+    "undecided",
 )
 
 
@@ -48,6 +50,8 @@ class Audit:
     confused_count: Tensor  # [K, 3] Expected flips from each of them.
     informative: Tensor  # bool. If the embeddings do not predict the labels, nothing is flagged.
     # These are empty if they are not known.
+    group: Tensor = field(default_factory=_unknown)  # [N] The first row of those that show the same thing.
+    undecided: Tensor = field(default_factory=_unknown)  # [N, 3] `before_decisions`, if there are any.
     term_weights: Tensor = field(default_factory=_unknown)  # Fitted, with the extra terms last.
     overlaps_with: Tensor = field(default_factory=_unknown)  # [K] A class that it cannot be told from, or -1.
     name_agrees: Tensor = field(default_factory=_unknown)  # [K] Rows whose best name is this, their label's.
@@ -57,13 +61,24 @@ class Audit:
     def flagged(self) -> Tensor:
         return self.mislabelled | self.outlier
 
+    @property
+    def before_decisions(self) -> Tensor:
+        """[N, 3]: `score`, `outlier_probability` and `alternative_probability`, under the first labels."""
+        columns = self.score, self.outlier_probability, self.alternative_probability
+        return self.undecided if len(self.undecided) else torch.stack(columns, 1)
+
     def of_rows(self, ids: Tensor) -> Self:
         """For these rows alone, in rising order. The first copy that is left becomes the original."""
-        group = torch.where(self.duplicate_of >= 0, self.duplicate_of, torch.arange(len(self.score)))[ids]
-        places = torch.arange(len(ids))
-        first = torch.full_like(self.duplicate_of, len(ids)).scatter_reduce_(0, group, places, "amin")[group]
-        by_row = {name: getattr(self, name)[ids] for name in BY_ROW}
-        return replace(self, **by_row, duplicate_of=torch.where(first < places, first, -1))
+        first = first_of_each(
+            self.duplicate_of.where(self.duplicate_of >= 0, torch.arange(len(self.score)))[ids]
+        )
+        by_row = {name: getattr(self, name)[ids] for name in BY_ROW if len(getattr(self, name))}
+        copies = first.where(first < torch.arange(len(ids)), -1)
+        return replace(self, **by_row, duplicate_of=copies, group=first_of_each(self.group[ids]))
+
+    def share(self, labels: Tensor) -> Tensor:
+        """[N]: what each row counts for in training, so that no group outweighs its class."""
+        return group_share(self.group, labels + 1) if len(self.group) else torch.ones(len(labels))
 
     @property
     def fitting_weight(self) -> Tensor:
@@ -139,6 +154,7 @@ def apply_decisions(found: Audit, ids: Tensor, before: Tensor, after: Tensor) ->
     return replace(
         found,
         **{name: getattr(found, name).index_fill(0, ids, 0) for name in cleared},
+        undecided=found.before_decisions,
         weight=found.weight.index_fill(0, ids, 1),
         class_sizes=(found.class_sizes - presumed).relu() + after[after >= 0].bincount(minlength=size),
         flips=(found.flips - sum_by(label, wrong - junk, size)).relu(),

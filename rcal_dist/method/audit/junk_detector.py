@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rcal_dist.method.audit.class_means import ClassMeans, Labelled
+from rcal_dist.method.audit.class_means import ClassMeans, Labelled, Own
 from rcal_dist.method.audit.posterior_mode import posterior_mode
 from rcal_dist.method.audit.space import blocks, sample_rows
 
@@ -20,9 +20,9 @@ def junk_detector(rows: Labelled, classes: ClassMeans, junk: Tensor) -> tuple[Te
     directions = classes.means / classes.lengths[:, None]
     sample, pieces = sample_rows(len(junk), CALIBRATION_ROWS, seed=0), []
     for ids, z in blocks(rows.embeddings, sample):
-        labels, z = rows.labels[ids], F.normalize(z)
+        labels, weight, z = rows.labels[ids], rows.weight[ids], F.normalize(z)
         fits = (z @ directions.T).scatter_(
-            1, labels[:, None], classes.fit(z, labels, labels, rows.weight[ids])[:, None]
+            1, labels[:, None], classes.fit(z, labels, Own(labels, weight, weight))[:, None]
         )
         pieces.append(F.pad(fits, (0, 1)).topk(2).values)
     best, decoy = torch.cat(pieces).double().T  # In float32, rounding would decide where L-BFGS stops.

@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from rcal_dist.method.audit.chance import beats_chance
-from rcal_dist.method.audit.evidence import Rows
+from rcal_dist.method.audit.evidence import Mates, Rows
+from rcal_dist.method.audit.shares import first_of_each, group_share
 from rcal_dist.method.audit.space import (
+    BLOCK_ROWS,
+    GPU_BLOCK_ROWS,
     AllReduce,
     Embeddings,
     Space,
@@ -18,9 +22,11 @@ from rcal_dist.method.audit.space import (
     read,
     sample_rows,
 )
+from rcal_dist.method.audit.transitions import places_within, sum_by
 
 CELLS = 2**21  # Rows × classes that are held at once.
 CHANCE_ROWS = 8192
+LEAST_GROUPS, LARGEST_UNIT = 4, 128
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,13 @@ class LabelledSet:
     verified: Tensor  # bool
     guessed: Tensor  # bool. The label comes from the class names, and not from the user.
     shuffled_labels: Tensor
+    units: Tensor  # The first position of the rows that are left out together.
+    share: Tensor  # What a row counts for, given the size of its group.
     length: Tensor  # Of each whitened row.
     leverage: Tensor
     space: Space
     num_classes: int
-    own_rows: Tensor  # The positions that this rank reads.
+    own_rows: Tensor  # The positions that this rank reads: whole units, one after the other.
     all_reduce: AllReduce
     seed: int
     informative: bool = False  # Whether some features predict the labels.
@@ -60,10 +68,20 @@ class LabelledSet:
         return replace(self, informative=self.informative or predict)
 
     def rows(self, positions: Tensor, weight: Tensor) -> Iterator[tuple[Tensor, Rows]]:
-        """In blocks, each with its positions."""
-        for at, z in blocks(self.embeddings, positions, self.block_rows):
-            x = self.space.unit(z)
-            yield at, Rows(self.ids[at], z, x, self.labels[at], weight[at], self.leverage[at])
+        """In blocks of whole units, each with its positions. These are in the order of their units."""
+        units = self.units[positions]
+        size = min(self.block_rows, GPU_BLOCK_ROWS if units.is_cuda else BLOCK_ROWS)
+        cuts = torch.searchsorted(units, units[::size].contiguous()).unique()[1:]
+        for at in positions.tensor_split(cuts.tolist()):
+            x = self.space.unit(z := read(self.embeddings, at))
+            mates = Mates.of(self.units[at], x, self.space)
+            yield at, Rows(self.ids[at], z, x, self.labels[at], weight[at], self.leverage[at], mates)
+
+    def sample(self, limit: int) -> Tensor:
+        """The positions of about `limit` rows, as whole units."""
+        order = sample_rows(len(self), len(self), self.seed, in_order=False)
+        sizes = self.units.bincount(minlength=len(self))[order]
+        return _rows_of(self.units, order[sizes.cumsum(0) - sizes < limit])
 
 
 def labelled_set(
@@ -71,6 +89,7 @@ def labelled_set(
     given: Tensor,
     labels: Tensor,
     verified: Tensor,
+    groups: Tensor,
     num_classes: int,
     split_rows: Callable[[int], Tensor],
     all_reduce: AllReduce,
@@ -78,7 +97,8 @@ def labelled_set(
 ) -> LabelledSet:
     """From the whole dataset, in which a negative label is none. `labels` adds guesses to those `given`."""
     ids = (labels >= 0).nonzero()[:, 0]
-    subset, own_rows = Subset.of(embeddings, ids), split_rows(len(ids))
+    units = _units(groups[ids], labels[ids])
+    subset, own_rows = Subset.of(embeddings, ids), _rows_of(units, split_rows(len(ids)))
     space = fit_space(subset, own_rows, all_reduce, seed)
     measured = (
         (at, [*space.measure(z), z[:, :64].double().cumsum(1).sum(1)]) for at, z in blocks(subset, own_rows)
@@ -94,6 +114,8 @@ def labelled_set(
         verified=verified[ids],
         guessed=given[ids] < 0,
         shuffled_labels=shuffled,
+        units=units,
+        share=group_share(groups[ids], labels[ids]),
         length=length,
         leverage=leverage,
         space=space,
@@ -102,6 +124,21 @@ def labelled_set(
         all_reduce=all_reduce,
         seed=seed,
     ).also_judged_by(subset, space)
+
+
+def _units(groups: Tensor, labels: Tensor) -> Tensor:
+    """A label with very few groups has nothing else to be judged by, so its rows are left out singly."""
+    positions = torch.arange(len(labels))
+    units = first_of_each(groups * (labels.max() + 1) + labels)
+    units = units.where(
+        sum_by(labels, units == positions, int(labels.max()) + 1)[labels] >= LEAST_GROUPS, positions
+    )
+    return first_of_each(places_within(units, positions) // LARGEST_UNIT * len(units) + units)
+
+
+def _rows_of(units: Tensor, firsts: Tensor) -> Tensor:
+    positions = torch.isin(units, firsts).nonzero()[:, 0]
+    return positions[units[positions].argsort(stable=True)]
 
 
 def gather_columns(

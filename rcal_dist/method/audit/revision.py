@@ -21,7 +21,7 @@ NEVER = -1e4
 class Reviser(nn.Module):
     """Bayes' rule on a teacher's logits, with the audit's class sizes and transition matrix.
 
-    It holds 17 bytes an image, and is linear in the number of classes.
+    It holds 21 bytes an image, and is linear in the number of classes.
     """
 
     def __init__(self, found: Audit, labels: Tensor, verified: Tensor) -> None:
@@ -42,12 +42,16 @@ class Reviser(nn.Module):
         self.member = nn.Buffer(
             torch.where(labelled, member * beliefs.wrong / found.score.clamp_min(1e-30), member)
         )
+        self.share = nn.Buffer(found.share(labels), persistent=False)
         self.log_sizes = nn.Buffer(noise.log_counts.clamp_min(NEVER))
         for name, tensor in noise.transitions._asdict().items():
             self.register_buffer(name, tensor)
 
     def forward(self, logits: Tensor, ids: Tensor) -> Tensor:
-        """Logits [B, K], as if classes were equally common → each class's probability. The rest is junk's."""
+        """Logits [B, K], as if classes were equally common → each class's probability. The rest is junk's.
+
+        The images of a large group are scaled down by their share.
+        """
         given = self.labels[ids, None]
         labels, unlabelled = given.clamp_min(0), logits + self.log_sizes
         transitions = Transitions(*(getattr(self, name) for name in Transitions._fields))
@@ -57,7 +61,7 @@ class Reviser(nn.Module):
         wrong = ((own + self.log_odds[ids, None]) / 2).sigmoid() * ~self.settled[ids, None]
         member = self.member[ids, None]
         revised = (wrong * member * others.softmax(1)).scatter_add(1, labels, 1 - wrong)
-        return torch.where(given < 0, member * unlabelled.softmax(1), revised)
+        return torch.where(given < 0, member * unlabelled.softmax(1), revised) * self.share[ids, None]
 
 
 def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Audit:
@@ -79,7 +83,7 @@ def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Aud
         informative=bool(found.informative),
     )
     by_row = "score", "mislabelled", "outlier", "weight"
-    unchanged = ["outlier_probability", "outlier_score", "duplicate_of", "term_weights"]
+    unchanged = ["outlier_probability", "outlier_score", "duplicate_of", "group", "term_weights"]
     unchanged += ["overlaps_with", "name_agrees", "name_understood"]
     return replace(
         revised,

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rcal_dist.method.audit.class_means import ClassMeans, Labelled, class_means
+from rcal_dist.method.audit.class_means import ClassMeans, Labelled, Own, class_means
 from rcal_dist.method.audit.evidence import Fit, Ridge, Rows, Scorer, Term
 from rcal_dist.method.audit.junk import JunkFeatures, junk_probability
 from rcal_dist.method.audit.labelled import LabelledSet, gather_columns
@@ -69,7 +69,8 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is
     beliefs, levels, trust, junk = None, None, torch.ones(len(data)), torch.zeros(len(data))
     contradiction = torch.zeros(data.num_classes)
     for finds_junk in [False] * FLIP_ROUNDS + [True] * JUNK_ROUNDS:
-        classifiers = _fit_classifiers(data, terms, _boost_verified(data, trust, contradiction), junk)
+        weight = _boost_verified(data, trust * data.share, contradiction)
+        classifiers = _fit_classifiers(data, terms, weight, junk)
         _fit_noise(model, data, classifiers, beliefs, junk)
         rows = _examine(data, classifiers, model, names if finds_junk else None, junk)
         if finds_junk:
@@ -141,7 +142,7 @@ def _fit_noise(
     model: NoiseModel, data: LabelledSet, classifiers: Classifiers, beliefs: Beliefs | None, junk: Tensor
 ) -> None:
     """Incremental EM: steps on a sample, with the other rows' `beliefs` from the last round."""
-    sample = sample_rows(len(data), max(data.block_rows, 1024), data.seed)
+    sample = data.sample(max(data.block_rows, 1024))
     member, labels = 1 - junk, data.labels[sample]
     sampled = data.rows(sample, classifiers.weighted.weight)
     evidence = torch.cat([classifiers.evidence(rows) for _, rows in sampled], 1)
@@ -167,9 +168,11 @@ def _examine(
         (highest, predicted), likeliest = logits.max(1), q.max(1).indices
         under_random_label = model.transitions.likelihood(data.shuffled_labels[at]).mul_(p)
         decoy = under_random_label.scatter_(1, likeliest[:, None], -1).max(1).indices
+        weight = rows.own(torch.ones(len(labels), 1))[:, 0]
+        own = Own(labels, weight, torch.linalg.vecdot(units, rows.own(units)) if rows.mates else weight)
         features = JunkFeatures(
-            distance=means.distance(units, likeliest, labels, rows.weight),
-            decoy_distance=means.distance(units, decoy, labels, rows.weight),
+            distance=means.distance(units, likeliest, own),
+            decoy_distance=means.distance(units, decoy, own),
             like_junk=classifiers.junk_ridge.left_out(rows, torch.zeros_like(labels), junk[at])[:, 0],
             random_label=(shares[labels] / of_label).log(),
             misplaced=(1 - q.amax(1)) * (1 - junk[at]),

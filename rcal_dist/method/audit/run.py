@@ -1,12 +1,12 @@
-"""The whole audit: fit the labelled rows, suggest a class for the others, and find duplicates among all."""
+"""The whole audit: fit the labelled rows, and suggest a class for the others."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rcal_dist.method.audit.duplicates import find_duplicates
 from rcal_dist.method.audit.evidence import EMBEDDING_TERMS, Term, second_features
 from rcal_dist.method.audit.findings import Audit, make_findings
 from rcal_dist.method.audit.junk import deviations
@@ -19,6 +19,13 @@ from rcal_dist.method.audit.transitions import sum_by
 from rcal_dist.method.audit.unlabelled import add_unlabelled, guess_labels
 
 
+class Repeats(NamedTuple):
+    """Each is [N]."""
+
+    group: Tensor  # The first row of those that show the same thing.
+    duplicate_of: Tensor  # The first row that this one is a copy of, or −1.
+
+
 def audit(
     embeddings: Embeddings,
     labels: Tensor,
@@ -29,28 +36,31 @@ def audit(
     seed: int,
     extra_terms: Sequence[Term] = (),
     names: Names | None = None,
+    repeats: Repeats | None = None,
 ) -> Audit:
     """Finite embeddings [N, D] of any scale, and labels [N] that are negative where there is none.
 
     `split_rows(n)` gives this rank's share of n rows. The work is done on the device of `labels`.
     """
     with labels.device:
+        groups, copies = repeats or (torch.arange(len(labels)), torch.full_like(labels, -1))
         unlabelled = (labels < 0).nonzero()[:, 0]
         own_unlabelled = unlabelled[split_rows(len(unlabelled))]
         guesses = guess_labels(names, labels, own_unlabelled, all_reduce) if names else labels
-        data = labelled_set(embeddings, labels, guesses, verified, num_classes, split_rows, all_reduce, seed)
+        data = labelled_set(
+            embeddings, labels, guesses, verified, groups, num_classes, split_rows, all_reduce, seed
+        )
         terms = list(EMBEDDING_TERMS)
         if names:
             images = Subset.of(names.images, data.ids)
             space = fit_space(images, data.own_rows, all_reduce, seed)
             terms += [second_features(names.images, space), names.term()]
             data = data.also_judged_by(images, space)
-        copies = find_duplicates(embeddings, data.space, split_rows(len(labels)), all_reduce, seed)
         fitted = fit_rounds(data, [*terms, *extra_terms], names, torch.isin(copies[data.ids], data.ids))
         found = _findings(data, fitted)
         if len(unlabelled):
             found = add_unlabelled(found, fitted, data, embeddings, labels, own_unlabelled, names)
-        found = replace(found, duplicate_of=copies)
+        found = replace(found, duplicate_of=copies, group=groups)
         return Audit(**{name: tensor.cpu() for name, tensor in vars(found).items()})
 
 

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rcal_dist.method.audit.class_means import Own
 from rcal_dist.method.audit.evidence import Rows
 from rcal_dist.method.audit.findings import Audit
 from rcal_dist.method.audit.junk import deviations
@@ -51,7 +52,8 @@ def add_unlabelled(
             name_fit = names.fit(ids, best)
             log_odds = torch.logaddexp(log_odds + levels.junk_evidence(name_fit), name_fit.excluded)
         junk = log_odds.sigmoid() * data.informative
-        return [best, probability * (1 - junk), classifiers.means.distance(units, best, best, zeros), junk]
+        distance = classifiers.means.distance(units, best, Own(best, zeros, zeros))
+        return [best, probability * (1 - junk), distance, junk]
 
     pieces = ((ids, columns(ids, z)) for ids, z in blocks(embeddings, own_ids, data.block_rows))
     suggested, probability, distance, junk = gather_columns(pieces, len(labels), data.all_reduce)

@@ -1,18 +1,48 @@
-"""Draws of each image's true class, and how far a score on them may be off."""
+"""Draws of each image's true class, and how far a score on them may be off.
 
+The witnesses are audits. One has never seen the model's predictions, so it does not share their blind spots,
+but it may know less than the model. The other has them as one more term, and may believe them too much.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from rcal_dist.method.estimate.label_model import Fit, LabelModel, Observed
+from rcal_dist.method.audit import Audit, Names, Repeats, audit
+from rcal_dist.method.audit.evidence import stored_logits
+from rcal_dist.method.audit.shares import first_of_each
 
 DRAWS, NO_CLASS = 64, -1
-# The standard error assumed for each correction to the score, as a share of that correction.
-NOISE_ERROR, JUNK_ERROR, PATTERN_ERROR = 0.05, 0.25, 0.75
-PRIOR_ROWS = 20.0
-SOME_NOISE = 0.05  # A model's own habitual mistakes pass for a few percent of noise.
-LEAST_DEVIATIONS = 3.0  # Predictions must agree with the labels by this much more than chance.
+ODDS_ERROR = 0.7  # The standard error of the audit's log odds that a label is wrong.
+
+
+class Observed(NamedTuple):
+    """N images that the model did not train on."""
+
+    features: Tensor  # [N, D]
+    logits: Tensor  # [N, K] As if all classes were equally common.
+    labels: Tensor  # [N]
+    exact: Tensor  # [N] bool: the label is the true class.
+    groups: Tensor  # [N]
+    names: Names | None = None  # By these rows.
+
+
+class Witness(NamedTuple):
+    """Each is [N]."""
+
+    wrong: Tensor  # The probability that the image is of another class, or of none.
+    junk: Tensor
+    of_alternative: Tensor
+    alternative: Tensor
+
+    @classmethod
+    def of(cls, found: Audit) -> "Witness":
+        """An audit that has no information takes the labels as they are."""
+        wrong, junk, of_alternative = (found.before_decisions * found.informative).T
+        return cls(wrong, junk, of_alternative, found.alternative_label)
 
 
 class Imputation(NamedTuple):
@@ -20,68 +50,51 @@ class Imputation(NamedTuple):
     blind_draws: Tensor  # The same from the logits alone.
     systematic_error: Tensor  # [K + 1] The deviation of each recall, and of their mean, that draws miss.
     noise: float  # The share of the labels that name another class.
-    patterned: float  # From 0 to 1: how far there is noise, and it goes to particular classes.
-    informative: bool  # If the logits do not predict the labels, those are taken as they are.
 
 
-def impute(rows: Observed, predicted: Tensor, seed: int = 0) -> Imputation:
-    logits, labels, size = rows.logits, rows.labels, rows.logits.shape[1]
-    given = torch.nn.functional.one_hot(labels, size).float()
-    if not _beats_chance(predicted, labels, size):
-        draws = labels[:, None].expand(-1, DRAWS)
-        return Imputation(draws, draws, torch.zeros(size + 1), 0, 0, False)
-    model = LabelModel(rows)
-    first = model.fit()
-    second = model.fit(2, _calibration_without_labels(rows, first))
+def examine(rows: Observed, with_logits: bool = False, seed: int = 0) -> Audit:
+    """The audit of these rows alone."""
+    repeats = Repeats(first_of_each(rows.groups), torch.full_like(rows.labels, -1))
+    terms = [stored_logits(rows.logits.numpy())] if with_logits else []
+    given = rows.features.numpy(), rows.labels, rows.exact, rows.logits.shape[1]
+    return audit(*given, torch.arange, lambda sums: sums, seed, terms, rows.names, repeats)
 
-    def recalls(members: Tensor) -> Tensor:
+
+def impute(rows: Observed, predicted: Tensor, witnesses: Sequence[Witness], seed: int = 0) -> Imputation:
+    """The first witness alone says what is junk."""
+    size, member = rows.logits.shape[1], 1 - witnesses[0].junk * ~rows.exact
+    given, counts = F.one_hot(rows.labels, size).float(), rows.labels.bincount(minlength=size)
+    blind = (rows.logits + (counts + 0.5).log()).softmax(1)
+    each = [_posterior(witness, given, blind, rows.exact) for witness in witnesses]
+    posterior = sum(each[1:], each[0]) / len(each)
+
+    def recalls(classes: Tensor, odds: float = 0) -> Tensor:
+        """With the log odds of a wrong label raised by `odds`."""
+        members = F.pad(classes * member[:, None], (0, 1))
+        members[:, -1] = 1 - member
+        members = F.normalize(members * (odds * (1 - F.pad(given, (0, 1)))).exp(), p=1)[:, :-1]
         hits = predicted.bincount(members.gather(1, predicted[:, None])[:, 0], size)
-        each, present = hits / members.sum(0).clamp_min(1e-9), given.sum(0) > 0
-        return torch.cat([each, each[present].mean()[None]])
+        by_class = hits / members.sum(0).clamp_min(1e-9)
+        return torch.cat([by_class, by_class[counts > 0].mean()[None]])
 
-    blind = (second.sharpness * logits + second.log_prior).softmax(1)
-    clear_rows = rows.weight @ blind.amax(1) ** 4  # The noise rate is learnt from these.
-    value = recalls(second.posterior * rows.weight[:, None])
-    errors = (
-        (value - recalls(given)) * (NOISE_ERROR**2 + 1 / (clear_rows + 1)).sqrt(),
-        (value - recalls(second.posterior)) * JUNK_ERROR,
-        (value - recalls(first.posterior * rows.weight[:, None])) * PATTERN_ERROR,
-    )
-    systematic_error = torch.stack(errors).norm(dim=0)
+    by_rate = (recalls(posterior, ODDS_ERROR) - recalls(posterior, -ODDS_ERROR)) / 2
+    by_witness = (recalls(each[0]) - recalls(each[-1])) / 2
     random = torch.Generator().manual_seed(seed)
 
     def draw(probabilities: Tensor) -> Tensor:
         classes = probabilities.multinomial(DRAWS, replacement=True, generator=random)
-        return classes.where(torch.rand(classes.shape, generator=random) < rows.weight[:, None], NO_CLASS)
+        return classes.where(torch.rand(classes.shape, generator=random) < member[:, None], NO_CLASS)
 
-    return Imputation(
-        draw(second.posterior), draw(blind), systematic_error, second.noise, _patterned(first), True
-    )
-
-
-def _calibration_without_labels(rows: Observed, fit: Fit) -> tuple[float, Tensor]:
-    """The sharpness and the log prior, moved from the labels' fit towards the model's own predictions.
-
-    People err on hard images, and towards look-alike classes. The labels then make the model seem less sure,
-    and rare classes larger, than they are. The more the errors follow a pattern, the further the move.
-    """
-    share = _patterned(fit)
-    own = min(max(fit.sharpness, 1), fit.sharpness * (1 + 2 * fit.noise))
-    sharpness = fit.sharpness + share * (own - fit.sharpness)
-    by_labels = sizes = rows.weight @ fit.posterior + 0.5
-    for _ in range(50):  # EM for the class prior, without labels (Saerens et al., 2002).
-        counted = rows.weight @ (sharpness * rows.logits + sizes.log()).softmax(1)
-        sizes = torch.lerp(by_labels, counted, by_labels / (by_labels + PRIOR_ROWS))
-    return sharpness, torch.lerp(fit.log_prior, sizes.log(), share)
+    noisy = member * ~rows.exact
+    noise = noisy @ (1 - (posterior * given).sum(1)) / noisy.sum().clamp_min(1)
+    return Imputation(draw(posterior), draw(blind), by_rate.hypot(by_witness), float(noise))
 
 
-def _patterned(fit: Fit) -> float:
-    return fit.patterned * min(fit.noise / SOME_NOISE, 1)
-
-
-def _beats_chance(predicted: Tensor, labels: Tensor, size: int) -> bool:
-    chance = float(
-        predicted.bincount(minlength=size).double() @ labels.bincount(minlength=size).double()
-    ) / len(labels)
-    deviation = (chance * (1 - chance / len(labels))) ** 0.5
-    return int((predicted == labels).sum()) > chance + LEAST_DEVIATIONS * deviation
+def _posterior(witness: Witness, given: Tensor, blind: Tensor, exact: Tensor) -> Tensor:
+    """[N, K], given that an image is of some class. An audit names two; the logits place the rest."""
+    wrong, junk, of_alternative, alternative = witness
+    named = torch.zeros_like(given).scatter_(1, alternative[:, None], 1)
+    others = F.normalize((blind + 1e-12) * (1 - given) * (1 - named), p=1, eps=1e-30)
+    rest = (wrong - junk - of_alternative).relu()
+    joint = (1 + 1e-6 - wrong[:, None]) * given + of_alternative[:, None] * named + rest[:, None] * others
+    return given.where(exact[:, None], F.normalize(joint, p=1))

@@ -6,7 +6,7 @@ unless the sample shows a larger error than `systematic_error`.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,18 @@ class RandomSample(NamedTuple):
     draws: Ints  # [N, M] Made without knowing the checked classes.
 
 
+class Design(NamedTuple):
+    """What the draws cannot show, and no check can mend. Each is [K], or a number for all classes."""
+
+    repeats: Any = 1.0  # The design effect: how many images are worth one independent image.
+    gain: Any = 0.0  # Of the saved model's recall over that of the models that were scored.
+    credit: Any = 1.0  # 0 for a class that shows no sign of having been learnt.
+    error: Any = 0.0  # [K + 1] The deviation of each recall, and of their mean.
+
+
+NO_DESIGN = Design()
+
+
 class Scores(NamedTuple):
     """Each is [K + 1], from 0 to 1: each class's recall, then their mean. NaN for an empty class."""
 
@@ -41,18 +53,22 @@ class Scores(NamedTuple):
 class Recalls:
     """Each class's recall of the predictions [N], against draws [N, M] of the true classes."""
 
-    def __init__(self, predicted: Ints, draws: Ints, train_counts: Ints) -> None:
+    def __init__(self, predicted: Ints, draws: Ints, train_counts: Ints, design: Design = NO_DESIGN) -> None:
         self.predicted, self.present, self.size = predicted, train_counts > 0, len(train_counts)
         hits, sizes = self.tally(draws)
         self.sizes = sizes.mean(0) + PRIOR_ROWS
-        prior = PRIOR_ROWS * _by_size(hits.mean(0), sizes.mean(0), train_counts)
+        prior = PRIOR_ROWS * design.credit * _by_size(hits.mean(0), sizes.mean(0), train_counts)
         self.each = (hits.mean(0) + prior) / self.sizes
         self.value = self.with_mean(self.each)
         if draws.shape[1] == 1:  # Labels that are taken as right give the plain recall.
             self.value = self.with_mean(np.where(sizes[0] > 0, hits[0] / sizes[0].clip(1), self.each))
         self.between_draws = self.with_mean((hits - self.each * sizes) / self.sizes).var(0)
-        smooth = (self.each * self.sizes + 0.5) / (self.sizes + 1)
-        self.sampling = self.variance_with_mean(smooth * (1 - smooth) / (self.sizes + 1))
+        self.independent = self.sizes / design.repeats
+
+    def sampling(self, recalls: Floats) -> Floats:
+        """[K + 1]: the variance from the choice of images, at these recalls [K]."""
+        smooth = (recalls * self.independent + 0.5) / (self.independent + 1)
+        return self.variance_with_mean(smooth * (1 - smooth) / (self.independent + 1))
 
     def tally(self, draws: Ints, weight: Floats | None = None) -> tuple[Floats, Floats]:
         """Twice [M, K]: each class's hits and images, in each draw."""
@@ -80,12 +96,15 @@ def balanced_accuracy(
     draws: Ints,
     train_counts: Ints,
     systematic_error: Floats | float = 0,
+    design: Design = NO_DESIGN,
     truth: Ints | None = None,
     samples: Sequence[RandomSample] = (),
 ) -> Scores:
     """`truth` [N] holds the checked classes, whether they were drawn at random or not."""
     truth = np.full(len(predicted), UNCHECKED) if truth is None else truth
-    recalls = Recalls(predicted, np.where(truth[:, None] == UNCHECKED, draws, truth[:, None]), train_counts)
+    recalls = Recalls(
+        predicted, np.where(truth[:, None] == UNCHECKED, draws, truth[:, None]), train_counts, design
+    )
     value, variance = recalls.value, recalls.between_draws + np.square(systematic_error) + 1e-12
     for sample in [sample for sample in samples if sample.chosen.any()]:
         error, noise = _measure(recalls, truth, sample)
@@ -93,9 +112,17 @@ def balanced_accuracy(
         variance = np.maximum(variance, error**2 - Z_90**2 * noise)
         weight = variance / (variance + noise)
         value, variance = value + weight * error, (1 - weight) * variance
-    value, margin = value.clip(0, 1), Z_90 * np.sqrt(variance + recalls.sampling)
+    variance = variance + recalls.sampling(value[:-1].clip(0, 1)) + np.square(design.error)
+    value = (value + recalls.with_mean(np.minimum(design.gain, 1 - value[:-1].clip(0, 1)))).clip(0, 1)
+    margin = Z_90 * np.sqrt(variance)
     missing = np.where(np.append(recalls.present, True), 0, np.nan)
     return Scores(value + missing, (value - margin).clip(0) + missing, (value + margin).clip(max=1) + missing)
+
+
+def narrowest(predicted: Ints, draws: Ints, train_counts: Ints, design: Design) -> float:
+    """The interval's width if every image were checked."""
+    recalls = Recalls(predicted, draws, train_counts, design)
+    return float(2 * Z_90 * np.sqrt(recalls.sampling(recalls.each) + np.square(design.error))[-1])
 
 
 def verified_sample(verified: Ints | None, blind_draws: Ints | None) -> list[RandomSample]:

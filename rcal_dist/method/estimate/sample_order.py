@@ -4,10 +4,12 @@ An image's key is exponential, at a rate that favours rare labels (Efraimidis an
 from the image's hash, so the order outlives retraining.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from rcal_dist.method.estimate.interval import UNCHECKED, Ints, RandomSample
+from rcal_dist.method.estimate.interval import Floats, Ints, RandomSample
 
 EVEN_SHARE = 0.3  # Of the checks. The rest are divided equally among the labels.
 
@@ -20,13 +22,19 @@ class SampleOrder:
         # The low bits, because the high ones choose the images that are held out.
         self.keys = -np.log(((hashes & np.uint64(2**32 - 1)) + 0.5) / 2**32) / self.rates
 
-    def sample(self, sampled: NDArray[np.bool_], truth: Ints, draws: Ints) -> RandomSample:
-        """The prefix that has been checked, with those of its images that were decided on other screens."""
-        checked, order = truth != UNCHECKED, self.keys.argsort()
-        # An image sampled in another run may lie far down this order. It must not extend the prefix.
-        dense = np.cumsum(checked[order]) >= 0.8 * np.arange(1, len(order) + 1)
-        last = self.keys[order[sampled[order] & checked[order] & dense]].max(initial=0)
-        reached = self.keys <= last
-        chosen = reached & checked
-        chance = -np.expm1(-last * self.rates) * chosen.sum() / max(reached.sum(), 1)
-        return RandomSample(chosen, chance, draws)
+    def chance(self, shown: int) -> Floats:
+        """[N]: each image's probability of lying in a prefix of this length (Rosén, 1997)."""
+        low, high = 0.0, 40 / self.rates.min()
+        for _ in range(50):
+            middle = (low + high) / 2
+            low, high = (middle, high) if -np.expm1(-middle * self.rates).sum() < shown else (low, middle)
+        return -np.expm1(-high * self.rates)
+
+    def sample(self, seen: NDArray[np.bool_], draws: Ints) -> RandomSample:
+        """`seen` marks the images that the check has shown."""
+        return RandomSample(seen, self.chance(int(seen.sum())), draws)
+
+    def checks_for(self, variance: float, of_each: Floats) -> int:
+        """How many answers measure a sum with this variance. `of_each` [N] is that of each image's term."""
+        spread = of_each @ (self.rates.sum() / self.rates)
+        return min(math.ceil(spread / (variance + of_each.sum() + 1e-12)), len(of_each))

@@ -31,7 +31,7 @@ function showFilters() {
   $("[name=pair]").value = "suggested" in filter ? `${filter.label},${filter.suggested}` : "";
   $("[name=pair]").hidden = special || !about.pairs.length;
   $("[name=order]").value = filter.order ?? "priority";
-  $("[name=order]").hidden = special || filter.kind === "duplicate";
+  $("[name=order]").hidden = special || Boolean(sideBySide());
   $("#back").hidden = !special;
   $("#suspects .choose-class").textContent = "label" in filter ? `Label: ${className(filter.label)}` : "Any label";
 }
@@ -48,6 +48,7 @@ async function loadMore() {
     : "words" in filter ? `They look more like “${filter.words}” than like any class. Select all, to decide them together.`
     : "cluster" in filter ? "The cluster's centre comes first."
     : filter.kind === "duplicate" ? "Copies stand side by side. Of exact copies that you keep, training uses one."
+    : filter.kind === "group" ? "Shots of one thing stand side by side. In training, they share a weight."
     : filter.order === "surest" ? "The likeliest wrong labels come first."
     : "Rare classes and close calls come first, because training already ignores the plain cases.";
   const none = "words" in filter && !byLikeness() ? "No image matches clearly. Try “all, the closest first”." : "No image matches.";
@@ -63,6 +64,7 @@ function caption(card) {
     {},
     element("b", { className: "label" }, className(card.label)),
     element("span", { className: card.suggested === null ? "faint" : "suggested" }, card.reason),
+    card.quality && element("small", {}, card.quality),
     element("small", { className: "key" }, card.key),
     card.verdict && element("span", { className: `verdict ${card.verdict}` }, words[card.verdict]),
   );
@@ -70,7 +72,7 @@ function caption(card) {
 
 function figure(card, place) {
   const made = element("figure", {}, picture(card.id), caption(card));
-  made.classList.toggle("new-group", filter.kind === "duplicate" && card.group !== cards[place - 1]?.group);
+  made.classList.toggle("new-group", Boolean(sideBySide()) && card[sideBySide()] !== cards[place - 1]?.[sideBySide()]);
   made.append(element("button", { className: "tick", ariaLabel: "Select", tabIndex: -1 }));
   made.onclick = (event) =>
     inTurn(() => {
@@ -106,6 +108,7 @@ function mark() {
 }
 
 const openPlaces = () => [...cards.keys()].filter((place) => !cards[place].verdict || (filter.state ?? "open") !== "open");
+const sideBySide = () => ({ duplicate: "group", group: "thing" })[filter.kind];
 const byLikeness = () => "like" in filter || ("words" in filter && filter.reach === "closest");
 // Only open images can be decided unseen, and a list by likeness has no natural end.
 const canSelectMore = () => next !== null && !byLikeness() && (filter.state ?? "open") === "open";

@@ -4,11 +4,10 @@ import { decide } from "./decide.js?token={{token}}";
 import { $, api, className, count, element, picture, say, tile } from "./page.js?token={{token}}";
 import { pickClass } from "./picker.js?token={{token}}";
 
-const skipped = new Set();
 let [cards, asked] = [[], 0];
 
 export async function show() {
-  cards = (await api("sample", { query: { skipped: skipped.size } })).cards.filter((card) => !skipped.has(card.id));
+  cards = (await api("sample")).cards;
   draw();
 }
 
@@ -22,7 +21,7 @@ function draw() {
 
 async function showEstimate() {
   const turn = ++asked;
-  const { checked, wrong, before, estimate } = await api("estimate");
+  const { checked, wrong, before, estimate, narrowest, needed } = await api("estimate");
   if (turn !== asked) return;
   const range = ([, low, high]) => `${low.toFixed(1)} to ${high.toFixed(1)}%`;
   const shown = (values, name) => values && tile(`${values[0].toFixed(1)}%`, name, `90% interval ${range(values)}`);
@@ -33,8 +32,12 @@ async function showEstimate() {
   ];
   $("#estimate").replaceChildren(...tiles.filter(Boolean));
   const earlier = before && checked ? `Without your decisions, the interval is ${range(before)}. ` : "";
+  const floor = `Checking every image would leave it ${narrowest?.toFixed(1)} points wide`;
+  const outlook = needed
+    ? `${floor}. About ${count(needed)} answers in all would take it halfway there.`
+    : `${floor}, so more answers gain little, unless they show an error.`;
   $("#estimate-note").textContent = before
-    ? `${earlier}It takes a few hundred answers to narrow the interval much.`
+    ? earlier + outlook
     : "There is no estimated accuracy to narrow: that takes a finished run without a test set.";
 }
 
@@ -49,10 +52,16 @@ async function answer(verdict, label) {
   await onward();
 }
 
+async function skip() {
+  if (!cards.length) return;
+  await api("skip", { body: { image: cards[0].id } });
+  await onward();
+}
+
 export const undone = show;
 export const keys = {
   k: () => answer("keep"),
   d: () => answer("drop"),
   r: () => pickClass().then((label) => label !== null && answer("relabel", label)),
-  s: () => cards.length && skipped.add(cards[0].id) && onward(),
+  s: skip,
 };
