@@ -5,15 +5,18 @@
 Each of 150 photographs of a set gets one altered copy, and the copies are added to the whole set.
 """
 
+import contextlib
 import io
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from cleanvision import Imagelab
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
-from benchmarks import runs
+from benchmarks import runs, sets
 
 SETS = {"flowers": "label", "clothing": "clean", "vegetables": "label"}
 COPIES_OF_EACH_KIND = 25
@@ -53,3 +56,41 @@ def with_copies(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
             copy.write_bytes(data.getvalue())
         copies[str(copy)] = {"label": row.label, "kind": kind, "original": path}
     return pd.concat([rows, pd.DataFrame(copies).T]).rename_axis("path")
+
+
+def rcal_groups(rows: pd.DataFrame, work: Path, settings: list[str]) -> pd.Series:
+    table = sets.without_truth(rows, work)
+    out = runs.code_folder(work) / f"copies-{runs.fingerprint(table, settings)}"
+    common = "text.enabled=false", "tracking.enabled=false", "estimate.enabled=false"
+    runs.rcal("run", "quickstart", *common, *settings, f"data.train={table}", f"out={out}")
+    return pd.read_csv(out / "audit" / "samples.csv", index_col="key").group.loc[rows.index]
+
+
+def cleanvision_groups(rows: pd.DataFrame) -> pd.Series:
+    """Its exact and near duplicates, with its default perceptual hash."""
+    groups, kinds = pd.Series(range(len(rows)), rows.index), ["exact_duplicates", "near_duplicates"]
+    with contextlib.redirect_stdout(sys.stderr):
+        lab = Imagelab(filepaths=rows.index.tolist())
+        lab.find_issues({kind: {} for kind in kinds}, n_jobs=1)
+    for paths in (paths for kind in kinds for paths in lab.info[kind]["sets"]):
+        groups[groups.isin(groups[paths])] = groups[paths].min()
+    return groups
+
+
+def figures(rows: pd.DataFrame, groups: pd.Series) -> list[str]:
+    copies = rows.dropna(subset="kind")
+    joined = groups[copies.index] == groups[copies.original].to_numpy()
+    by_kind, others = joined.groupby(copies.kind).mean()[list(ALTERATIONS)], groups[rows.kind.isna()]
+    return [*(f"{share:.0%}" for share in (*by_kind, joined.mean())), f"{others.duplicated().mean():.1%}"]
+
+
+def table(data: Path, work: Path, settings: list[str]) -> Iterator[list[str]]:
+    for name, column in SETS.items():
+        rows = with_copies(sets.read(data / name / "train.csv", column), work / "copies" / name)
+        yield [name, "rcal", *figures(rows, rcal_groups(rows, work, settings))]
+        yield ["", "CleanVision", *figures(rows, cleanvision_groups(rows))]
+
+
+if __name__ == "__main__":
+    header = ["Set", "", *ALTERATIONS, "All", "The set's own images that join another"]
+    runs.print_table(header, table(**vars(runs.parser(__doc__).parse_intermixed_args())))

@@ -1,6 +1,6 @@
-"""LOF, the audit, calibration and fine-tuning's reads at full size, on generated embeddings on disk.
+"""Groups, LOF, the audit, calibration and fine-tuning's reads at full size, on generated embeddings on disk.
 
-    python -m benchmarks.scale {webvision,clothing1m} EMPTY_FOLDER [--fraction 0.1]
+    python -m benchmarks.scale {webvision,clothing1m} EMPTY_FOLDER [--fraction 0.1] [--groups-only]
 
 It runs under torchrun too. Memory is anonymous memory; the page cache of mapped files is not counted.
 """
@@ -23,10 +23,12 @@ from rcal_dist.data.loading.sampler import Sampler
 from rcal_dist.distributed import process
 from rcal_dist.distributed.world import join
 from rcal_dist.job.job import Job
-from rcal_dist.job.results import sampled_features, stored_audit, stored_embeddings
+from rcal_dist.job.results import sampled_features, stored_audit, stored_embeddings, stored_groups
+from rcal_dist.method.quality import THUMBNAIL
 from rcal_dist.pipeline.audit_tables import score_against_truth
 from rcal_dist.pipeline.plan import STAGES
-from rcal_dist.storage.layout import EMBEDDINGS_FILE
+from rcal_dist.storage.layout import EMBEDDINGS_FILE, QUALITY_FILE
+from rcal_dist.storage.quality_file import Quality
 from rcal_dist.tasks.supervision import Draws
 
 DIM, TEXT_DIM = 2048, 768
@@ -58,6 +60,9 @@ def generate(folder: Path, counts: np.ndarray) -> None:
     labels, truth = write_embeddings(folder / "embed" / EMBEDDINGS_FILE, counts, DIM)
     write_names(folder, truth, TEXT_DIM)
     ids = np.arange(len(labels))
+    plain = np.zeros(len(ids), np.uint8), np.full((len(ids), 2), 256, np.int32)
+    thumbnails = np.random.default_rng(0).integers(256, size=(len(ids), THUMBNAIL**2), dtype=np.uint8)
+    Quality(*plain, thumbnails).save(folder / "quality" / QUALITY_FILE)
     columns = {
         "shard": ids // 1000,
         "offset": ids,
@@ -72,13 +77,18 @@ def generate(folder: Path, counts: np.ndarray) -> None:
     )
 
 
-def main(shape: str, folder: Path, fraction: float) -> None:
+def main(shape: str, folder: Path, fraction: float, groups_only: bool) -> None:
     settings = ["finetune.freeze_backbone=true", "parts.calibration=true", "text.enabled=true"]
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     process.keep_freed_memory()
     with join(config.runtime) as world:
         world.on_main(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
         job = Job(config, world)
+        with watched("neighbors", job):
+            STAGES["neighbors"].run(job, folder / "neighbors")
+        say(f"== {len(job.train):,} rows are in {len(np.unique(stored_groups(job).group)):,} groups")
+        if groups_only:
+            return
         with watched(f"{len(job.train):,} × {DIM:,} in all", job):
             for name in "lof", "audit", "calibrate":
                 with watched(name, job):
@@ -101,4 +111,5 @@ if __name__ == "__main__":
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--fraction", type=float, default=1)
+    parser.add_argument("--groups-only", action="store_true")
     main(**vars(parser.parse_args()))

@@ -30,7 +30,7 @@ def small_test(rows: pd.DataFrame) -> pd.DataFrame:
 
 def without_truth(rows: pd.DataFrame, work: Path) -> Path:
     """The table that rcal reads. It is named by its contents, so other rows make another run."""
-    return _table(rows.label.to_csv(), work)
+    return _table(rows.filter(["label", "group"]).to_csv(), work)
 
 
 def other_names(rows: pd.DataFrame, how: str, work: Path) -> Path:

@@ -5,6 +5,7 @@
 To measure another checkout of rcal, put it on PYTHONPATH. The embeddings stay in rcal's own cache.
 """
 
+import shutil
 from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import version
@@ -23,6 +24,7 @@ class Case(NamedTuple):
     folder: str
     column: str = "label"
     small: bool = False
+    group_column: str | None = None
 
 
 CASES = {
@@ -35,6 +37,7 @@ CASES = {
     "cifar10-human40": Case("cifar10-lt", "human40", small=True),
     "cifar100-noise40": Case("cifar100-lt", "noise40", small=True),
 }
+ON_REQUEST = {"signs-track": Case("signs", group_column="track")}
 PEERS_CODE = Path(peers.__file__).read_bytes(), version("cleanlab")
 # Title → figure → its heading and format.
 TABLES = {
@@ -45,6 +48,7 @@ TABLES = {
         "estimate": ("Estimate", ".1f"),
         "low": ("90% interval from", ".1f"),
         "high": ("to", ".1f"),
+        "width": ("Width", ".1f"),
         "estimate error": ("Error", ".1f"),
         "interval holds": ("Interval holds", ".0%"),
     },
@@ -80,6 +84,8 @@ class Run(NamedTuple):
 
 def load(data: Path, case: Case) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     train = sets.read(data / case.folder / "train.csv", case.column)
+    if case.group_column:
+        train["group"] = sets.read(data / case.folder / "train.csv", case.group_column).label
     if not (data / case.folder / "test.csv").exists():
         return train, None
     test = sets.read(data / case.folder / "test.csv", "clean")
@@ -95,6 +101,7 @@ def run_rcal(out: Path, settings: list[str], paths: pd.Index, test_table: Path |
         found["score"], found["flagged"] = samples.issue_score.tolist(), samples.is_issue.tolist()
         found["noise_rate"] = runs.read_json(out / "audit" / "summary.json")["noise_rate"]
     if test_table:
+        shutil.copy(out / "evaluate" / "predictions.safetensors", out.with_suffix(".safetensors"))
         runs.rcal("evaluate", out, f"data.test={test_table}")
         found["accuracy"] = runs.read_json(out / "evaluate" / "metrics.json")["balanced_top1"]
     return found
@@ -165,6 +172,7 @@ def judge(train: pd.DataFrame, results: dict[str, dict[str, Any]]) -> dict[str, 
     estimate, accuracy = results["rcal"].get("estimate"), results["rcal"].get("accuracy")
     if estimate:
         figures |= {"estimate": estimate["balanced_top1"], "low": estimate["low"], "high": estimate["high"]}
+        figures["width"] = estimate["high"] - estimate["low"]
     if estimate and accuracy is not None:
         figures["estimate error"] = abs(estimate["balanced_top1"] - accuracy)
         figures["interval holds"] = float(estimate["low"] <= accuracy <= estimate["high"])
@@ -182,11 +190,11 @@ def plan_run(
 def measure(
     data: Path, work: Path, name: str, settings: Sequence[str], names: str = "own"
 ) -> dict[str, float]:
-    train, test = load(data, CASES[name])
+    train, test = load(data, (CASES | ON_REQUEST)[name])
     if names != "own":
         settings = [*settings, f"text.descriptions={sets.other_names(train, names, work)}"]
     command, train_table, test_table, out = plan_run(work, name, train, test, settings)
-    own = [*command, f"data.train={train_table}"]
+    own = [*command, f"data.train={train_table}", *(["data.group_column=group"] if "group" in train else [])]
     ours = runs.kept(out.with_suffix(".json"), partial(run_rcal, out, own, train.index, test_table))
     return judge(train, {"rcal": ours} | run_peers(out, command, train, test, work))
 
@@ -220,7 +228,7 @@ def main(data: Path, work: Path, settings: list[str], cases: list[str], seeds: l
 
 if __name__ == "__main__":
     parser = runs.parser(__doc__)
-    parser.add_argument("--sets", dest="cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--sets", dest="cases", nargs="+", choices=CASES | ON_REQUEST, default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="each figure is their mean")
     parser.add_argument("--names", choices=["own", "codes", "shuffled"], default="own", help="of the classes")
     main(**vars(parser.parse_intermixed_args()))

@@ -25,7 +25,7 @@ NOT_RANDOM = (
 )
 
 
-def of_labels(train: Dataset, labels: Ints, predicted: Ints) -> Iterator[str]:
+def of_labels(train: Dataset, labels: Ints, predicted: Ints, winners: Ints) -> Iterator[str]:
     if np.count_nonzero(train.class_counts) == 1:
         yield ONE_CLASS
         return
@@ -34,6 +34,14 @@ def of_labels(train: Dataset, labels: Ints, predicted: Ints) -> Iterator[str]:
         chance * (1 - chance / len(labels))
     ) ** 0.5:
         yield CHANCE
+    names = train.classes
+    if pairs := [f"{names[k]!r} as {names[other]!r}" for k, other in enumerate(winners) if other >= 0]:
+        more = f" (and {len(pairs) - NAMED:,} more pairs)" if len(pairs) > NAMED else ""
+        yield (
+            "Some labels are predicted as another class more often than as themselves: "
+            f"{', '.join(pairs[:NAMED])}{more}. Either they or the model may be wrong, so the interval is "
+            "wider. Check them with `rcal review`."
+        )
 
 
 def of_classes(

@@ -21,7 +21,7 @@ from rcal_dist.method.estimate.interval import UNCHECKED, Design, Floats, Ints, 
 from rcal_dist.method.estimate.randomness import looks_random
 from rcal_dist.method.estimate.sample_order import SampleOrder
 from rcal_dist.method.estimate.splits import GAIN_ERROR, Splits, count_sets, measure_splits, shortfall
-from rcal_dist.method.estimate.unproven import design_effect, hollow_classes
+from rcal_dist.method.estimate.unproven import design_effect, hollow_classes, outvoted
 from rcal_dist.method.metrics import group_of
 from rcal_dist.storage.predictions_file import Predictions
 from rcal_dist.storage.rows import take_rows
@@ -50,7 +50,11 @@ def estimate(job: Job, scored: Scored) -> tuple[dict[str, Any], Predictions | No
 
     rows = _observed(job, scored, groups.group)
     witnesses = _witnesses(job, rows, ids)
-    found = impute(rows, predicted, witnesses, config.seed)
+    # A name that is understood settles such a dispute.
+    named = stored_audit(job).name_understood if rows.names else torch.zeros(size)
+    winners = np.where(named > 0.5, -1, outvoted(rows.labels.numpy(), predicted.numpy(), size))
+    disputed = (torch.from_numpy(winners)[rows.labels] == predicted).float()
+    found = impute(rows, predicted, witnesses, config.seed, disputed)
     hollow = hollow_classes(rows.labels.numpy(), (1 - witnesses[0].wrong * ~rows.exact).numpy(), size)
     unscored = torch.from_numpy(np.append(guessed | hollow, False))
     found = found._replace(draws=found.draws.masked_fill(unscored[found.draws], NO_CLASS))
@@ -77,7 +81,7 @@ def estimate(job: Job, scored: Scored) -> tuple[dict[str, Any], Predictions | No
     )
     result = _summarise(job, scored, predictions, things, splits)
     reasons = [
-        *caveats.of_labels(train, rows.labels.numpy(), predictions.predicted),
+        *caveats.of_labels(train, rows.labels.numpy(), predictions.predicted, winners),
         *caveats.of_classes(train, rows.labels.numpy(), guessed, hollow),
         *caveats.of_width(result),
     ]

@@ -23,7 +23,7 @@ def measures(image: Image.Image) -> NDArray[np.floating]:
     laplacian = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:] - 4 * grey[1:-1, 1:-1]
     sharpness = np.quantile(np.abs(laplacian), 0.998) / max(float(np.ptp(grey)), 1)
     thumbnail = small.convert("L").resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR)
-    return np.append([contrast, sharpness], thumbnail)
+    return np.append([contrast, sharpness], np.asarray(thumbnail))
 
 
 def judge(

@@ -63,7 +63,7 @@ class Likeness(UnitRows):
         count = min(int(np.sqrt(len(rows) / 2)) + 1, MOST_CLUSTERS)
         means = faiss.Kmeans(self.dim, count, nredo=TRIES, spherical=True, min_points_per_centroid=1)
         means.train(some)
-        centres = means.centroids
+        centres = np.asarray(means.centroids)
         fits = np.concatenate([self.read(block) @ centres.T for block in _blocks(rows)])
         order = np.argsort(-fits.max(1), kind="stable")
         members = (rows[order[fits.argmax(1)[order] == k]] for k in np.argsort(centres @ some.mean(0)))

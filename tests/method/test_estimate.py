@@ -12,9 +12,8 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import StratifiedKFold
 
 from rcal_dist.method.estimate.evident_noise import evident_noise
-from rcal_dist.method.estimate.imputation import impute
+from rcal_dist.method.estimate.imputation import Observed, Witness, examine, impute
 from rcal_dist.method.estimate.interval import UNCHECKED, RandomSample, balanced_accuracy
-from rcal_dist.method.estimate.label_model import Observed
 from rcal_dist.method.estimate.paired import Side, paired_difference
 from rcal_dist.method.estimate.randomness import looks_random
 
@@ -61,23 +60,19 @@ def assert_covers(estimates, true):
     assert test.pvalue > LEVEL, f"{held} of {len(estimates)} intervals hold the score"
 
 
-def undercovers(measured):
-    return pytest.mark.xfail(raises=AssertionError, strict=True, reason=f"The 90% interval holds {measured}.")
+def observed(case):
+    labels, features = torch.tensor(case.labels), torch.tensor(case.features).float()
+    return Observed(features, case.logits, labels, labels < 0, torch.arange(len(labels)))
 
 
-def observed(logits, labels):
-    return Observed(
-        logits, torch.tensor(labels), torch.zeros(len(labels), dtype=bool), torch.ones(len(labels))
-    )
-
-
-def scored(logits, labels):
-    found = impute(observed(logits, labels), logits.argmax(1))
-    return logits.argmax(1).numpy(), found.draws.numpy(), np.bincount(labels), found.systematic_error.numpy()
+def scored(case):
+    rows, predicted = observed(case), case.logits.argmax(1)
+    found = impute(rows, predicted, [Witness.of(examine(rows, with_logits)) for with_logits in (False, True)])
+    return predicted.numpy(), found.draws.numpy(), np.bincount(case.labels), found.systematic_error.numpy()
 
 
 def estimate(case):
-    return balanced_accuracy(*scored(case.logits, case.labels)).percent()
+    return balanced_accuracy(*scored(case)).percent()
 
 
 def test_the_interval_covers_under_random_noise():
@@ -85,7 +80,6 @@ def test_the_interval_covers_under_random_noise():
     assert_covers([estimate(case) for case in cases], [case.score for case in cases])
 
 
-@undercovers("6 of 20: the estimate is 3 points too low")
 def test_the_interval_covers_when_mistakes_fall_on_hard_rows():
     cases = [trial(seed, 1000, noise=0.2, look_alikes=True) for seed in range(10)]
     assert_covers([estimate(case) for case in cases], [case.score for case in cases])
@@ -95,8 +89,8 @@ def test_the_interval_covers_when_mistakes_fall_on_hard_rows():
 def test_the_estimate_sees_through_noise_and_miscalibration(noise, sharpness):
     errors = []
     for seed in range(4):
-        logits, labels, truth, *_ = trial(seed, noise=noise)
-        value, low, high = balanced_accuracy(*scored(sharpness * logits, labels)).percent()
+        logits, _, truth, *_ = case = trial(seed, noise=noise)
+        value, low, high = estimate(case._replace(logits=sharpness * logits))
         errors.append(abs(value - 100 * balanced_accuracy_score(truth, logits.argmax(1))))
         assert high - low < 14
     assert np.mean(errors) < 2.5
@@ -108,7 +102,7 @@ def test_a_useless_model_is_not_excused_as_noise():
 
 
 def noise_found(case):
-    return evident_noise(observed(case.logits, case.labels), torch.tensor(case.features).float())
+    return evident_noise(examine(observed(case)), case.logits.argmax(1))
 
 
 def test_noise_is_evident_only_where_there_is_some():
@@ -139,12 +133,12 @@ def test_right_labels_give_the_plain_score():
 def checked(arguments, truth, chance, seed):
     chosen = np.random.default_rng([seed, 1]).random(len(truth)) < chance
     sample = RandomSample(chosen, chance, arguments[1])
-    return balanced_accuracy(*arguments, np.where(chosen, truth, UNCHECKED), [sample]).percent()
+    return balanced_accuracy(*arguments, truth=np.where(chosen, truth, UNCHECKED), samples=[sample]).percent()
 
 
 def test_a_random_sample_narrows_the_interval():
-    logits, labels, truth, *_ = trial(1)
-    arguments = scored(logits, labels)
+    logits, _, truth, *_ = case = trial(1)
+    arguments = scored(case)
     scores = [balanced_accuracy(*arguments).percent()]
     scores += [checked(arguments, truth, np.full(len(truth), share), 0) for share in (0.1, 0.5, 1)]
     widths = [high - low for _, low, high in scores]
@@ -155,9 +149,9 @@ def test_a_random_sample_narrows_the_interval():
 @functools.cache
 def checks_of_a_shared_bias(favours_rare_classes):
     """The true score, the estimate without a check, and the estimates from 200 random samples."""
-    logits, _, truth, *_ = trial(2, noise=0, separation=1.8)
+    logits, _, truth, *_ = case = trial(2, noise=0, separation=1.8)
     labels = logits.argmax(1).numpy()  # The labellers make the model's own mistakes.
-    arguments, true = scored(logits, labels), 100 * balanced_accuracy_score(truth, labels)
+    arguments, true = scored(case._replace(labels=labels)), 100 * balanced_accuracy_score(truth, labels)
     chance = 100 / np.bincount(labels)[labels] if favours_rare_classes else np.full(len(truth), 0.2)
     estimates = [checked(arguments, truth, chance, seed) for seed in range(200)]
     return true, balanced_accuracy(*arguments).percent(), estimates
@@ -170,7 +164,7 @@ def test_a_random_sample_removes_a_bias_that_the_labels_cannot_show(favours_rare
     assert np.mean(estimates, 0)[0] == pytest.approx(true, abs=2)
 
 
-@pytest.mark.parametrize("favours_rare_classes", [pytest.param(False, marks=undercovers("166 of 200")), True])
+@pytest.mark.parametrize("favours_rare_classes", [False, True])
 def test_the_interval_from_a_random_sample_covers(favours_rare_classes):
     true, _, estimates = checks_of_a_shared_bias(favours_rare_classes)
     assert_covers(estimates, true)

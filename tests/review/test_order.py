@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
-from rcal_dist.method.estimate.interval import UNCHECKED
+from rcal_dist.distributed.world import alone
+from rcal_dist.job.neighbors import group_rows
 from rcal_dist.method.estimate.sample_order import SampleOrder
+from rcal_dist.method.groups.grouping import Clues
 from rcal_dist.review.likeness import Likeness
 from rcal_dist.review.priority import in_order
+from rcal_dist.storage.tensor_file import save_arrays
 
 
 def test_of_two_equal_suspects_the_rare_classs_comes_first():
@@ -16,13 +19,17 @@ def test_of_two_equal_suspects_the_rare_classs_comes_first():
     assert in_order(labels, found | {"alternative_label": np.full(1020, 2)}, 3)[:2].tolist() == [500, 0]
 
 
-def test_the_sketches_find_what_an_exact_search_finds(tmp_path):
+def test_the_cells_find_what_an_exact_search_finds(tmp_path, monkeypatch):
+    monkeypatch.setattr("rcal_dist.method.groups.graph.LARGEST_SEARCH", 10_000)
     random = np.random.default_rng(0)
     rows = (
         random.normal(size=(50, 64))[random.integers(50, size=20_000)] + random.normal(size=(20_000, 64))
     ).astype("f2")
     np.save(tmp_path / "embeddings.npy", rows)
-    (likeness := Likeness(tmp_path / "embeddings.npy", tmp_path / "review")).index()
+    _, cells = group_rows(rows, Clues(np.zeros(20_000, int), []), tmp_path, alone())
+    save_arrays(tmp_path / "groups", {"cells": cells})
+    likeness = Likeness(tmp_path / "embeddings.npy", tmp_path / "groups")
+    assert len(np.unique(cells)) > 10
     units = rows.astype(float) / np.linalg.norm(rows.astype(float), axis=1, keepdims=True)
     assert set(likeness.nearest(5, np.ones(20_000, bool))[:100]) == set(np.argsort(-units @ units[5])[:100])
 
@@ -35,9 +42,7 @@ def test_the_random_checks_chances_are_those_that_it_states():
             random.integers(2**64, size=2000, dtype=np.uint64), labels, np.bincount(labels)
         )
         sampled = sample_order.keys.argsort().argsort() < 100
-        chosen, chance, _ = sample_order.sample(
-            sampled, np.where(sampled, labels, UNCHECKED), labels[:, None]
-        )
+        chosen, chance, _ = sample_order.sample(sampled, labels[:, None])
         totals.append(np.bincount(labels, chosen / chance))
         rare.append(labels[chosen].mean())
     assert np.mean(totals, 0) == pytest.approx([1900, 100], rel=0.03)

@@ -124,7 +124,7 @@ def test_the_enlarged_view_and_the_random_check(open_page, run):
         page.click("text=Random check")
         expect(page.locator("#sample-card img")).to_be_visible()
         assert page.inner_text("#sample-card") in ("red", "green", "blue", "grey")
-        press(page, *"kkk")
+        press(page, *"kksk")
         expect(page.locator("#estimate")).to_contain_text("of the labels are wrong")
         expect(page.locator("#progress")).to_contain_text("4 decided")
 

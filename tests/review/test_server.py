@@ -154,7 +154,7 @@ def test_decisions_settle_their_images_and_leave_the_other_findings(run):
 
 
 def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
-    succeeds("run", run, "model.name=convnet6")  # It takes grey for blue, and the estimate misses that.
+    succeeds("run", run, "model.name=convnet6")  # It takes grey for blue, and so does the audit.
     assert any("'grey' as 'blue'" in caveat for caveat in scores(run)["caveats"])
     predictions, dataset = Predictions.load(run / "evaluate/predictions.safetensors"), dataset_at(run)
     names = dict(
@@ -170,10 +170,32 @@ def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
         found = review.api("estimate")
     stored = scores(run)["estimate"]
     assert found["before"] == pytest.approx([stored[name] for name in ("balanced_top1", "low", "high")])
-    assert found["checked"] >= 120 and found["estimate"][1] < true < found["estimate"][2] < found["before"][1]
+    assert found["checked"] >= 120 and found["estimate"][1] < true < found["estimate"][2]
+    assert found["before"][1] < true and np.ptp(found["estimate"]) < 0.6 * np.ptp(found["before"])
     assert found["wrong"][1] < 100 * (44 + 12 + 1) / 233 < found["wrong"][2]
     succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
     assert "drawn at random" in scores(run)["estimate"]["method"]
+
+
+def test_only_what_the_random_check_showed_counts_and_it_stays(run):
+    with reviewing(run) as review:
+        drawn = review.api("sample")["cards"]
+        review.api("decide", {"verdict": "keep", "matching": {"kind": "all", "label": CLASSES.index("red")}})
+        assert review.api("estimate")["checked"] == 0
+        cards = review.api("sample")["cards"][:52]
+        assert keys(cards) == keys(drawn[:52]), "nobody has looked at those"
+        for card in cards[::4]:
+            review.api("skip", {"image": card["id"]})
+        answered = [card for place, card in enumerate(cards) if place % 4]
+        tell_the_truth(review, answered, sampled=True)
+        before = review.api("estimate")
+    assert before["checked"] == 39 and before["narrowest"] <= np.ptp(before["estimate"])
+    assert "junk" in map(true_class, answered)
+    succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
+    with reviewing(run) as review:
+        assert not keys(review.api("sample")["cards"]) & keys(cards)
+        after = review.api("estimate")
+    assert after["checked"] == 39 and after["wrong"] == pytest.approx(before["wrong"], abs=0.5)
 
 
 def test_an_audit_of_ones_own_embeddings_is_reviewed_too(scraped_run, tmp_path):

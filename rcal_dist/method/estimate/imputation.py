@@ -17,6 +17,7 @@ from rcal_dist.method.audit.shares import first_of_each
 
 DRAWS, NO_CLASS = 64, -1
 ODDS_ERROR = 0.7  # The standard error of the audit's log odds that a label is wrong.
+DISPUTE_ERROR = 0.7  # As a share of the fall in the score if the disputed labels are right.
 
 
 class Observed(NamedTuple):
@@ -60,8 +61,14 @@ def examine(rows: Observed, with_logits: bool = False, seed: int = 0) -> Audit:
     return audit(*given, torch.arange, lambda sums: sums, seed, terms, rows.names, repeats)
 
 
-def impute(rows: Observed, predicted: Tensor, witnesses: Sequence[Witness], seed: int = 0) -> Imputation:
-    """The first witness alone says what is junk."""
+def impute(
+    rows: Observed,
+    predicted: Tensor,
+    witnesses: Sequence[Witness],
+    seed: int = 0,
+    disputed: Tensor | None = None,
+) -> Imputation:
+    """The first witness alone says what is junk. `disputed` [N]: the label may be right after all."""
     size, member = rows.logits.shape[1], 1 - witnesses[0].junk * ~rows.exact
     given, counts = F.one_hot(rows.labels, size).float(), rows.labels.bincount(minlength=size)
     blind = (rows.logits + (counts + 0.5).log()).softmax(1)
@@ -79,6 +86,10 @@ def impute(rows: Observed, predicted: Tensor, witnesses: Sequence[Witness], seed
 
     by_rate = (recalls(posterior, ODDS_ERROR) - recalls(posterior, -ODDS_ERROR)) / 2
     by_witness = (recalls(each[0]) - recalls(each[-1])) / 2
+    as_given = posterior if disputed is None else posterior.lerp(given, disputed[:, None])
+    error = torch.stack([by_rate, by_witness, DISPUTE_ERROR * (recalls(posterior) - recalls(as_given))]).norm(
+        dim=0
+    )
     random = torch.Generator().manual_seed(seed)
 
     def draw(probabilities: Tensor) -> Tensor:
@@ -87,7 +98,7 @@ def impute(rows: Observed, predicted: Tensor, witnesses: Sequence[Witness], seed
 
     noisy = member * ~rows.exact
     noise = noisy @ (1 - (posterior * given).sum(1)) / noisy.sum().clamp_min(1)
-    return Imputation(draw(posterior), draw(blind), by_rate.hypot(by_witness), float(noise))
+    return Imputation(draw(posterior), draw(blind), error, float(noise))
 
 
 def _posterior(witness: Witness, given: Tensor, blind: Tensor, exact: Tensor) -> Tensor:

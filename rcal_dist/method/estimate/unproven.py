@@ -1,4 +1,4 @@
-"""How little some classes' images prove: few distinct things, or none that is of the class."""
+"""How little some classes' images prove: few distinct things, none of the class, or a twin class."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,3 +30,17 @@ def hollow_classes(labels: Ints, right: Floats, size: int) -> NDArray[np.bool_]:
     """
     counts, expected, sure = (np.bincount(labels, right**power, size) for power in (0, 1, 2))
     return (counts >= LEAST_IMAGES) & (expected < RIGHT_SHARE * counts) & (sure <= CONFIDENCE * expected)
+
+
+def outvoted(labels: Ints, predicted: Ints, size: int) -> Ints:
+    """[K]: the class that each label is predicted as more often than as itself, or −1.
+
+    There the features cannot tell the model's mistakes from the labellers'. A large class whose wrong labels
+    go everywhere is no such case.
+    """
+    (label, other), counts = np.unique(np.stack([labels, predicted]), axis=1, return_counts=True)
+    agreeing, strays = (np.bincount(predicted, x, size) for x in (labels == predicted, labels != predicted))
+    lost = (counts > agreeing[label]) & (counts >= LEAST_IMAGES) & (counts > strays[other] / 2)
+    winners = np.full(size, -1)
+    winners[label[lost]] = other[lost]
+    return winners

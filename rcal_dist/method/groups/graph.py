@@ -49,7 +49,7 @@ def cell_centres(points: Floats, seed: int) -> Floats:
     count = max(len(points) // ROWS_A_CELL, CELLS_A_ROW)
     means = faiss.Kmeans(points.shape[1], count, niter=8, spherical=True, min_points_per_centroid=1)
     means.train(points[sample_rows(len(points), count * TRAINING_ROWS_A_CELL, seed).numpy()])
-    return means.centroids
+    return np.asarray(means.centroids)
 
 
 def nearest_cells(points: Floats, centres: Floats) -> Ints:
