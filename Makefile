@@ -10,7 +10,7 @@ demo: .venv/installed
 test: lint pytest
 
 pytest: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # The tests again, with each dependency at the lowest version that pyproject.toml allows. It needs uv.
 test-lowest: .venv-lowest/installed

@@ -13,6 +13,7 @@ import pandas as pd
 
 from benchmarks import runs, sets, suite
 from rcal_dist.config import load_config
+from rcal_dist.data.decisions import Shown
 from rcal_dist.data.run_datasets import training_set
 from rcal_dist.evaluation.checked import checked_score
 from rcal_dist.method.estimate.interval import UNCHECKED
@@ -37,9 +38,8 @@ def row(data: Path, work: Path, name: str, settings: list[str]) -> list[object]:
         hashes = random.integers(2**64, size=len(truth), dtype=np.uint64)
         order = SampleOrder(hashes, images.label.to_numpy(), dataset.class_counts)
         seen = order.keys <= np.sort(order.keys[clear])[ANSWERS - 1]
-        trials.append(
-            checked_score(found, np.where(seen & clear, truth, UNCHECKED), order, seen).scores.percent()
-        )
+        shown = Shown(found.hashes[seen & clear], found.hashes[seen & ~clear])
+        trials.append(checked_score(found, np.where(seen, truth, UNCHECKED), order, shown).scores.percent())
     (value, low, high), true = np.transpose(trials), before["rcal accuracy"]
     shares = np.mean(abs(value - true) <= 4), np.mean((low <= true) & (true <= high))
     after = abs(value - true).mean(), (high - low).mean(), *(f"{share:.0%}" for share in shares)

@@ -17,6 +17,20 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The files with slow tests go first, so that no worker is left alone with one at the end."""
+    slow = (
+        "test_demo",
+        "test_faults",
+        "test_network",
+        "test_slurm",
+        "test_device",
+        "test_ranks",
+        "test_mlflow",
+    )
+    items.sort(key=lambda item: item.path.stem not in slow)
+
+
 def pytest_unconfigure():
     shutil.rmtree(os.environ["RCAL_CACHE_DIR"], ignore_errors=True)
 

@@ -92,7 +92,7 @@ def test_the_figures_match_those_worked_out_by_hand(capsys):
     expected = {"true noise": 3 / 5, "rcal noise": 0.5, "rcal noise error": 0.1, "rcal flagged": 2 / 5}
     expected |= {"rcal ap": (1 + 2 / 3 + 3 / 4) / 3, "rcal precision": 1 / 2, "rcal recall": 1 / 3}
     expected |= {"rcal calibration": (abs(0.9 + 0.8 - 1) + 0.6 + 0.7 + 0.1) / 5}
-    expected |= {"rcal f1": 0.4, "estimate": 70, "low": 65, "high": 75}
+    expected |= {"rcal f1": 0.4, "estimate": 70, "low": 65, "high": 75, "width": 10}
     assert untested == pytest.approx(expected)
     assert tested == pytest.approx(
         expected | {"rcal accuracy": 80, "estimate error": 10, "interval holds": 0}
@@ -100,7 +100,7 @@ def test_the_figures_match_those_worked_out_by_hand(capsys):
 
     held = suite.judge(train, {"rcal": result | {"accuracy": 72}})
     suite.print_tables(pd.DataFrame([tested, untested, held]))
-    assert "| **Mean** |  |  | 76.0 |  |  |  | 6.0 | 50% |" in capsys.readouterr().out
+    assert "| **Mean** |  |  | 76.0 |  |  |  | 10.0 | 6.0 | 50% |" in capsys.readouterr().out
 
 
 def test_a_small_part_keeps_the_long_tail_and_every_class():

@@ -49,6 +49,13 @@ class Decision(NamedTuple):
         return "drop" if self.label is None else "keep" if self.label == self.was else "relabel"
 
 
+class Shown(NamedTuple):
+    """The hashes of the images that the random check has shown, whatever was decided elsewhere."""
+
+    answered: NDArray[np.uint64]
+    skipped: NDArray[np.uint64]
+
+
 def hashes_of(decisions: Iterable[Decision]) -> NDArray[np.uint64]:
     return np.array([decision.hash for decision in decisions], np.int64).view(np.uint64)
 
@@ -111,11 +118,15 @@ class Decisions:
         self.db.execute(SKIPS)
         self.db.execute("INSERT OR IGNORE INTO skips VALUES (?, ?)", [image, time.time()])
 
-    def sampled(self) -> NDArray[np.uint64]:
-        """The images that were answered or skipped in the random check, whatever was decided later."""
+    def shown(self) -> Shown:
+        def hashes(query: str) -> NDArray[np.uint64]:
+            return np.unique(np.array([row[0] for row in self.db.execute(query)], np.int64).view(np.uint64))
+
         has_skips = self.db.execute("SELECT 1 FROM sqlite_master WHERE name = 'skips'").fetchone()
-        rows = self.db.execute(f"{ANSWERED} UNION SELECT hash FROM skips" if has_skips else ANSWERED)
-        return np.unique(np.array([row[0] for row in rows], np.int64).view(np.uint64))
+        answered = hashes(ANSWERED)
+        return Shown(
+            answered, hashes(f"SELECT hash FROM skips EXCEPT {ANSWERED}") if has_skips else answered[:0]
+        )
 
     def undo(self, action: int) -> NDArray[np.uint64]:
         """Returns the images that it touched."""
@@ -145,6 +156,6 @@ def read_decisions(path: Path) -> list[Decision]:
         return decisions.current()
 
 
-def read_sampled(path: Path) -> NDArray[np.uint64]:
+def read_shown(path: Path) -> Shown:
     with closing(Decisions(path)) as decisions:
-        return decisions.sampled()
+        return decisions.shown()

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rcal_dist.data.decisions import Shown
 from rcal_dist.method.estimate.interval import (
     UNCHECKED,
     Z_90,
@@ -30,9 +30,11 @@ class Checked(NamedTuple):
     needed: int | None  # Answers in all that would take it halfway there. None: there is little to gain.
 
 
-def checked_score(found: Predictions, truth: Ints, order: SampleOrder, seen: NDArray[np.bool_]) -> Checked:
+def checked_score(found: Predictions, truth: Ints, order: SampleOrder, shown: Shown) -> Checked:
     """An image that the check has shown and nobody could place is left out, as a test set would leave it."""
-    truth, design = np.where(seen & (truth == UNCHECKED), -1, truth), Design(**found.design)
+    answered, skipped = (np.isin(found.hashes, each) for each in shown)
+    truth, design = np.where(skipped, -1, truth), Design(**found.design)
+    seen = skipped | (answered & (truth != UNCHECKED))
     samples = [*verified_sample(found.verified, found.blind_draws), order.sample(seen, found.draws)]
     scored = found.predicted, found.draws, found.counts
     scores = balanced_accuracy(*scored, found.systematic_error, design, truth, samples)

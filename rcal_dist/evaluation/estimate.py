@@ -11,7 +11,7 @@ from torch import Tensor
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.evaluation import caveats
 from rcal_dist.evaluation.checked import checked_score
-from rcal_dist.ingest.decided import before_review, sampled_hashes
+from rcal_dist.ingest.decided import before_review, shown_in_check
 from rcal_dist.job.held_out import Ids
 from rcal_dist.job.job import Job
 from rcal_dist.job.results import stored_audit, stored_embeddings, stored_groups, stored_names
@@ -108,20 +108,20 @@ def _observed(job: Job, scored: Scored, groups: Ints) -> Observed:
 
 def _witnesses(job: Job, rows: Observed, ids: Ids) -> list[Witness]:
     config = job.config
-    with_logits = Witness.of(examine(rows, with_logits=True, seed=config.seed))
-    if not config.audits_labels:
-        return [Witness.of(examine(rows, seed=config.seed)), with_logits]
-    first, latest = (
-        Witness.of(stored_audit(job, stage))
-        for stage in ("audit", "reaudit" if config.uses("teacher") else "audit")
-    )
-    decided = torch.from_numpy(
-        job.train.column("verified")[ids]
-    )  # Only the first has seen their first labels.
-    return [
-        Witness(*(a[ids].where(decided, b[ids]) for a, b in zip(first, latest, strict=True))),
-        with_logits,
+    found = [
+        _stored_witness(job, ids) if config.audits_labels else Witness.of(examine(rows, seed=config.seed))
     ]
+    if not config.finetune.head_only:
+        found.append(Witness.of(examine(rows, with_logits=True, seed=config.seed)))
+    return found
+
+
+def _stored_witness(job: Job, ids: Ids) -> Witness:
+    """The latest audit. Only the first has judged the labels that a person has since corrected."""
+    stages = "audit", "reaudit" if job.config.uses("teacher") else "audit"
+    first, latest = (Witness.of(stored_audit(job, stage)) for stage in stages)
+    decided = torch.from_numpy(job.train.column("verified")[ids])
+    return Witness(*(a[ids].where(decided, b[ids]) for a, b in zip(first, latest, strict=True)))
 
 
 def _design(
@@ -153,7 +153,7 @@ def _summarise(
     train, unreviewed, ids = job.train, job.unreviewed, scored.ids
     truth = np.where(train.column("verified")[ids], train.labels[ids], UNCHECKED)
     order = SampleOrder(predictions.hashes, before_review(unreviewed, train)[0][ids], unreviewed.class_counts)
-    checked = checked_score(predictions, truth, order, np.isin(predictions.hashes, sampled_hashes(train)))
+    checked = checked_score(predictions, truth, order, shown_in_check(train))
     method = f"{'cross-validation' if scored.fold_share else 'held-out images'}, corrected for wrong labels"
     if checked.sampled:
         method += f" and by {checked.sampled:,} verified images, taken as drawn at random"

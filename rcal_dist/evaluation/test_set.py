@@ -123,7 +123,7 @@ def _label_noise(job: Job, features: Tensor, logits: Tensor, labels: Tensor) -> 
     if not (noise := evident_noise(audited := examine(rows), predicted)):
         return 0.0, []
     caveat = f"About {noise:.0%} of the test labels seem wrong."
-    found = impute(rows, predicted, [Witness.of(audited), Witness.of(examine(rows, with_logits=True))])
+    found = impute(rows, predicted, [Witness.of(audited)])
     counts = labels.bincount(minlength=logits.shape[1]).numpy()
     scores = balanced_accuracy(predicted.numpy(), found.draws.numpy(), counts, found.systematic_error.numpy())
     value, low, high = scores.percent()

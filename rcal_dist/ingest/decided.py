@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from rcal_dist.data.classes import match_names
 from rcal_dist.data.dataset import UNKNOWN, Dataset, content_hash, fingerprint, is_dataset, named_after, owned
-from rcal_dist.data.decisions import Decision, hashes_of
+from rcal_dist.data.decisions import Decision, Shown, hashes_of
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.ingest.derive import write_subset
 from rcal_dist.storage import atomic
 
-SAMPLED_FILE, FIRST_LABELS_FILE = "sampled.npy", "first_labels.npy"
+SHOWN_FILES, FIRST_LABELS_FILE = ("sampled.npy", "undecidable.npy"), "first_labels.npy"
 BEFORE_DROPPING = "before-dropping"
 UNDECIDED, DROPPED = -2, -1
 
@@ -65,9 +65,7 @@ def first_labels_in(whole: Dataset, part: Dataset) -> tuple[NDArray[np.int32], N
     return labels, verified
 
 
-def apply_decisions(
-    source: Dataset, decisions: Sequence[Decision], sampled: NDArray[np.uint64], prefix: Path
-) -> Dataset:
+def apply_decisions(source: Dataset, decisions: Sequence[Decision], shown: Shown, prefix: Path) -> Dataset:
     """A decided image is verified, or left out. Of its exact copies, one stays."""
     hashes, decided = source.column("hash"), hashes_of(decisions)
     _, rows, places = np.intersect1d(hashes, decided, return_indices=True)
@@ -76,13 +74,14 @@ def apply_decisions(
         raise UserError(f"data.decisions names classes that the training set lacks: {some_of(lacking)}.")
     labels, verified, kept = source.labels.copy(), source.column("verified").copy(), ~np.isin(hashes, decided)
     labels[rows], verified[rows], kept[rows] = chosen, True, chosen != DROPPED
-    contents = [content_hash(column.data) for column in (labels, verified, kept, sampled)]
+    contents = [content_hash(column.data) for column in (labels, verified, kept, np.concatenate(shown))]
     folder = named_after(
         prefix, fingerprint([source.shards_from(prefix), source.manifest["origin"], contents])
     )
     dataset = correct(source, folder, labels, verified, kept, source.classes)
-    with owned(folder).writing(SAMPLED_FILE) as temporary:
-        atomic.write_array(temporary, sampled)
+    for name, images in zip(SHOWN_FILES, shown, strict=True):
+        with owned(folder).writing(name) as temporary:
+            atomic.write_array(temporary, images)
     return dataset
 
 
@@ -99,10 +98,9 @@ def before_corrections(source: Dataset, reviewed: Dataset) -> tuple[NDArray[np.i
     return np.where(first == UNDECIDED, labels, first), trusted & (first == UNDECIDED)
 
 
-def sampled_hashes(dataset: Dataset) -> NDArray[np.uint64]:
-    """The images that the random check has shown."""
-    path = dataset.folder / SAMPLED_FILE
-    return np.load(path) if path.exists() else np.zeros(0, np.uint64)
+def shown_in_check(dataset: Dataset) -> Shown:
+    paths = (dataset.folder / name for name in SHOWN_FILES)
+    return Shown(*(np.load(path) if path.exists() else np.zeros(0, np.uint64) for path in paths))
 
 
 def rows_in(source: Dataset, subset: Dataset) -> NDArray[np.intp]:

@@ -34,9 +34,9 @@ def stoppable_sum(title: str, world: World) -> AllReduce:
     return all_reduce
 
 
-def clues_of(dataset: Dataset, quality: Quality) -> Clues:
+def clues_of(dataset: Dataset, labels: Ints, quality: Quality) -> Clues:
     orders = [in_order_of(dataset.table(["key"])["key"]), np.argsort(dataset.column("place"), kind="stable")]
-    return Clues(dataset.labels, orders, dataset.column("hash"), dataset.column("group"), quality.thumbnail)
+    return Clues(labels, orders, dataset.column("hash"), dataset.column("group"), quality.thumbnail)
 
 
 def in_order_of(names: pa.Array | pa.ChunkedArray) -> Ints:

@@ -2,7 +2,6 @@
 
 import filecmp
 import shutil
-from pathlib import Path
 
 from rcal_dist.console import say
 from rcal_dist.data.audit_summary import counts_in_words, looks_in_words, names_in_words
@@ -54,14 +53,12 @@ def _show_audit(job: Job) -> None:
     train, stage, files = job.train, latest_audit(job.config.out), OwnedFolder(job.folder("audit"))
     if not (stage and (lof := job.folder("lof") / LOF_FILE).exists()):
         return
-    measured = job.folder("quality") / QUALITY_FILE
-    sources = [job.folder(stage) / FINDINGS_FILE, lof, train.folder / "index.parquet"]
-    sources += filter(Path.exists, [measured])
+    sources = job.folder(stage) / FINDINGS_FILE, lof, train.folder / "index.parquet"
     revision = fingerprint([train.classes, *map(file_digest, sources)])
     if read_json(files.path / SUMMARY_FILE).get("revision") == revision:
         return
     found, run = stored_audit(job, stage), RunFolder(job.config.out)
-    quality = Quality.load(measured) if measured.exists() else None
+    quality = Quality.load(measured) if (measured := job.folder("quality") / QUALITY_FILE).exists() else None
     samples = audit_tables.Samples(
         train.table(["key"])["key"], train.labels, train.column("verified"), stored_lof(job), quality
     )

@@ -6,7 +6,7 @@ from typing import cast
 from rcal_dist.config import Config, load_config
 from rcal_dist.console import say, warn
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.decisions import read_decisions, read_sampled
+from rcal_dist.data.decisions import read_decisions, read_shown
 from rcal_dist.data.run_datasets import DatasetSpec, dataset_specs, made_datasets, reviewed_key
 from rcal_dist.errors import OptionError, UserError
 from rcal_dist.ingest.any_source import is_pattern, make_dataset
@@ -58,8 +58,8 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
                     _record(out, made)
         if decisions is not None and not (keep_training_set and reviewed_key(config) in made):
             source = dataset_specs(config)[0].open(out)
-            sampled = read_sampled(cast(Path, config.data.decisions))
-            dataset = apply_decisions(source, decisions, sampled, out / layout.DATASETS / "reviewed")
+            shown = read_shown(cast(Path, config.data.decisions))
+            dataset = apply_decisions(source, decisions, shown, out / layout.DATASETS / "reviewed")
             _record(out, made | {reviewed_key(config): dataset.folder.name})
             _announce_review(source, dataset)
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist.data.decisions import Shown
 from rcal_dist.evaluation.checked import checked_score
 from rcal_dist.ingest.decided import UNDECIDED
 from rcal_dist.method.estimate.sample_order import SampleOrder
@@ -32,12 +33,14 @@ class RandomCheck:
         self.order = self.ids[self.sample_order.keys.argsort()]
 
     def next(self, count: int) -> Ids:
-        ids = self.order[~np.isin(self.order, self.state.sampled)]
+        ids = self.order[~np.isin(self.state.hashes[self.order], np.concatenate(self.state.store.shown()))]
         return ids[np.sort(np.unique(self.state.hashes[ids], return_index=True)[1])][:count]
 
     def result(self) -> dict[str, Any]:
-        dataset, state, sampled = self.dataset, self.state, self.state.sampled
-        answered = sampled[state.decided[sampled] != UNDECIDED]
+        dataset, state, shown = self.dataset, self.state, self.state.store.shown()
+        if not len(self.ids):
+            return {"checked": 0, "wrong": None}
+        answered, sampled = (state.ids_of(hashes)[0] for hashes in (shown.answered, np.concatenate(shown)))
         # An image that was dropped is in no later run's estimate, but it was a wrong label.
         drawn = np.union1d(self.ids, sampled)
         chance = self._order_of(drawn).chance(len(sampled))[drawn.searchsorted(answered)]
@@ -46,13 +49,13 @@ class RandomCheck:
             "wrong": _share(state.decided[answered] != dataset.labels[answered], 1 / chance),
         }
         if found := self.predictions:
-            decided, seen = state.decided[self.ids], np.isin(self.ids, sampled)
+            decided, none = state.decided[self.ids], Shown(*(each[:0] for each in shown))
             came_verified = (decided == UNDECIDED) & dataset.column("verified")[self.ids]
             given, truth = (
                 np.where(came_verified, dataset.labels[self.ids], x) for x in (UNDECIDED, decided)
             )
-            before = checked_score(found, given, self.sample_order, np.zeros_like(seen))
-            now = checked_score(found, truth, self.sample_order, seen)
+            before = checked_score(found, given, self.sample_order, none)
+            now = checked_score(found, truth, self.sample_order, shown)
             result |= {"before": before.scores.percent(), "estimate": now.scores.percent()}
             result |= {"narrowest": now.narrowest, "needed": now.needed}
         return result

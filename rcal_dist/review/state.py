@@ -34,11 +34,6 @@ class State:
         """The labels after the decisions. A dropped image has none."""
         return np.where(self.decided == UNDECIDED, self.dataset.labels, self.decided)
 
-    @property
-    def sampled(self) -> Ids:
-        """The images that the random check has shown."""
-        return self.ids_of(self.store.sampled())[0]
-
     def first_copies(self) -> NDArray[np.int32]:
         """[N]: for each image that has exact copies, one of them; else −1."""
         repeats, first = (

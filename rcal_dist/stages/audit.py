@@ -53,7 +53,7 @@ def run(job: Job, folder: Path) -> None:
             images = with_dropped(job, audited, names.images, text_embedder(job), scratch / "text")
             names = replace(names, images=images)
         quality = measure(job, open_reader(audited, job.config.data), scratch / "quality")
-        groups = group_rows(embeddings, clues_of(audited, quality), scratch, job.world)[0]
+        groups = group_rows(embeddings, clues_of(audited, audited.labels, quality), scratch, job.world)[0]
     job.free_image_text()
     _save(job, _examine(job, audited, embeddings, names, groups, quality.marks("blank")), folder)
 

@@ -67,7 +67,7 @@ def observed(case):
 
 def scored(case):
     rows, predicted = observed(case), case.logits.argmax(1)
-    found = impute(rows, predicted, [Witness.of(examine(rows, with_logits)) for with_logits in (False, True)])
+    found = impute(rows, predicted, [Witness.of(examine(rows))])
     return predicted.numpy(), found.draws.numpy(), np.bincount(case.labels), found.systematic_error.numpy()
 
 

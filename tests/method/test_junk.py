@@ -9,7 +9,7 @@ import rcal_dist
 from rcal_dist.distributed.world import alone
 from rcal_dist.ingest.derive import add_noise
 from rcal_dist.method.audit.chance import beats_chance
-from rcal_dist.method.audit.class_means import ClassMeans
+from rcal_dist.method.audit.class_means import ClassMeans, Own
 from rcal_dist.stages.audit import audit
 from tests.method.test_audit import clusters
 
@@ -90,7 +90,9 @@ def test_a_mean_of_few_rows_gives_the_cosine_that_many_would():
         labels, ones = torch.arange(4000) // size, torch.ones(4000)
         sizes = labels.bincount().float()
         return (
-            ClassMeans(units.view(-1, size, 256).sum(1), sizes, sizes).fit(units, labels, labels, ones).mean()
+            ClassMeans(units.view(-1, size, 256).sum(1), sizes, sizes)
+            .fit(units, labels, Own(labels, ones, ones))
+            .mean()
         )
 
     expected = torch.cosine_similarity(units, torch.ones(1, 256)).mean()

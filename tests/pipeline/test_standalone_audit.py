@@ -43,6 +43,7 @@ def test_the_command_on_any_ranks_equals_the_function(files, tmp_path):
             ".rcal-files",
             "audit_inputs.json",
             "classes.csv",
+            "groups.safetensors",
             "samples.csv",
             "summary.json",
         ]

@@ -40,6 +40,6 @@ def only(name):
 
 @pytest.fixture
 def audit_as_released(monkeypatch):
-    """As if the audit's algorithm were still that of 0.2, so that what it stored must be read as it is."""
-    for name in "audit", "reaudit":
+    """As if the audit and the estimate were still those of 0.2, whose files must then be read as they are."""
+    for name in "audit", "reaudit", "evaluate":
         monkeypatch.setitem(STAGES, name, dataclasses.replace(STAGES[name], version=3))

@@ -89,7 +89,9 @@ def test_pictures_enlarge_and_the_page_follows_the_dark_mode(browser, hostile_ru
 def test_an_estimate_is_called_one(browser, frozen, tmp_path):
     succeeds("run", *frozen, f"out={tmp_path}")
     lead = opened(browser, tmp_path).inner_text("#summary .lead")
-    assert "estimated" in lead and "{low:.1f} to {high:.1f}".format(**scores(tmp_path)["estimate"]) in lead
+    estimate = scores(tmp_path)["estimate"]
+    assert "estimated" in lead and lead.startswith("{low:.0f} to {high:.0f}%".format(**estimate))
+    assert estimate["high"] - estimate["low"] > 15, "five images of a class are too few for a number"
 
 
 def test_a_run_without_a_test_set_or_an_audit_says_so(browser, tiny, tmp_path):
@@ -136,7 +138,12 @@ def test_two_million_samples_in_a_thousand_classes_stay_under_20_mb(browser, hos
         run / "calibrate/calibration.json", {name: {name: 0.9, names[0]: 0.1} for name in names}
     )
     flags = {"mislabelled": chance > 0.7, "outlier": chance < 0.1, "informative": torch.tensor(True)}
-    numbers = {"rival_probability": chance, "outlier_score": chance, "joint": torch.ones(1000, 1000)}
+    numbers = {
+        "score": chance,
+        "rival_probability": chance,
+        "outlier_score": chance,
+        "joint": torch.ones(1000, 1000),
+    }
     ids = {"rival": torch.randint(1000, (count,)), "duplicate_of": torch.full((count,), -1)}
     save_tensors(run / "audit/findings.safetensors", flags | numbers | ids)
     shutil.copy(hostile_run / "audit/summary.json", run / "audit")

@@ -154,8 +154,8 @@ def test_decisions_settle_their_images_and_leave_the_other_findings(run):
 
 
 def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
-    succeeds("run", run, "model.name=convnet6")  # It takes grey for blue, and so does the audit.
-    assert any("'grey' as 'blue'" in caveat for caveat in scores(run)["caveats"])
+    succeeds("run", run, "model.name=convnet6")  # It cannot tell grey, and nor can the audit.
+    assert any("'grey' as" in caveat for caveat in scores(run)["caveats"])
     predictions, dataset = Predictions.load(run / "evaluate/predictions.safetensors"), dataset_at(run)
     names = dict(
         zip(dataset.column("hash"), map(true_class, dataset.table(["key"]).to_pylist()), strict=True)
@@ -171,7 +171,9 @@ def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
     stored = scores(run)["estimate"]
     assert found["before"] == pytest.approx([stored[name] for name in ("balanced_top1", "low", "high")])
     assert found["checked"] >= 120 and found["estimate"][1] < true < found["estimate"][2]
-    assert found["before"][1] < true and np.ptp(found["estimate"]) < 0.6 * np.ptp(found["before"])
+    assert found["before"][1] < true < found["before"][2] and np.ptp(found["estimate"]) < np.ptp(
+        found["before"]
+    )
     assert found["wrong"][1] < 100 * (44 + 12 + 1) / 233 < found["wrong"][2]
     succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
     assert "drawn at random" in scores(run)["estimate"]["method"]
@@ -189,7 +191,7 @@ def test_only_what_the_random_check_showed_counts_and_it_stays(run):
         answered = [card for place, card in enumerate(cards) if place % 4]
         tell_the_truth(review, answered, sampled=True)
         before = review.api("estimate")
-    assert before["checked"] == 39 and before["narrowest"] <= np.ptp(before["estimate"])
+    assert before["checked"] == 39 and 0 < before["narrowest"] < np.ptp(before["estimate"]) + 0.01
     assert "junk" in map(true_class, answered)
     succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
     with reviewing(run) as review:

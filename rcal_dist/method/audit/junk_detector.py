@@ -22,7 +22,7 @@ def junk_detector(rows: Labelled, classes: ClassMeans, junk: Tensor) -> tuple[Te
     for ids, z in blocks(rows.embeddings, sample):
         labels, weight, z = rows.labels[ids], rows.weight[ids], F.normalize(z)
         fits = (z @ directions.T).scatter_(
-            1, labels[:, None], classes.fit(z, labels, Own(labels, weight, weight))[:, None]
+            1, labels[:, None], classes.fit(z, labels, Own(labels, weight, weight)).float()[:, None]
         )
         pieces.append(F.pad(fits, (0, 1)).topk(2).values)
     best, decoy = torch.cat(pieces).double().T  # In float32, rounding would decide where L-BFGS stops.

@@ -1,7 +1,7 @@
 """Draws of each image's true class, and how far a score on them may be off.
 
-The witnesses are audits. One has never seen the model's predictions, so it does not share their blind spots,
-but it may know less than the model. The other has them as one more term, and may believe them too much.
+The witness is the audit, which has never seen the model's predictions. A backbone that has trained may know
+more than that audit, and then a second one has the predictions as one more term.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,11 @@ from rcal_dist.method.audit.evidence import stored_logits
 from rcal_dist.method.audit.shares import first_of_each
 
 DRAWS, NO_CLASS = 64, -1
-ODDS_ERROR = 0.7  # The standard error of the audit's log odds that a label is wrong.
-DISPUTE_ERROR = 0.7  # As a share of the fall in the score if the disputed labels are right.
+# The audit shares features with the model, so its mistakes excuse the model's. Its log odds that a label is
+# wrong are lowered for that, and have a standard error.
+CAUTION, ODDS_ERROR = 1.2, 1.2
+# Standard errors, as shares of the fall in the score if all labels are right, and if the disputed ones are.
+CORRECTION_ERROR, DISPUTE_ERROR = 0.04, 0.7
 
 
 class Observed(NamedTuple):
@@ -69,36 +72,39 @@ def impute(
     disputed: Tensor | None = None,
 ) -> Imputation:
     """The first witness alone says what is junk. `disputed` [N]: the label may be right after all."""
-    size, member = rows.logits.shape[1], 1 - witnesses[0].junk * ~rows.exact
-    given, counts = F.one_hot(rows.labels, size).float(), rows.labels.bincount(minlength=size)
+    size, counts = rows.logits.shape[1], rows.labels.bincount(minlength=rows.logits.shape[1])
+    given, member = F.one_hot(rows.labels, size + 1).float(), 1 - witnesses[0].junk * ~rows.exact
     blind = (rows.logits + (counts + 0.5).log()).softmax(1)
-    each = [_posterior(witness, given, blind, rows.exact) for witness in witnesses]
-    posterior = sum(each[1:], each[0]) / len(each)
 
-    def recalls(classes: Tensor, odds: float = 0) -> Tensor:
-        """With the log odds of a wrong label raised by `odds`."""
-        members = F.pad(classes * member[:, None], (0, 1))
-        members[:, -1] = 1 - member
-        members = F.normalize(members * (odds * (1 - F.pad(given, (0, 1)))).exp(), p=1)[:, :-1]
-        hits = predicted.bincount(members.gather(1, predicted[:, None])[:, 0], size)
-        by_class = hits / members.sum(0).clamp_min(1e-9)
+    def with_junk(classes: Tensor) -> Tensor:
+        return torch.cat([classes * member[:, None], 1 - member[:, None]], 1)
+
+    def shifted(outcomes: Tensor, log_odds: float) -> Tensor:
+        return F.normalize(outcomes * (log_odds * (1 - given)).exp(), p=1)
+
+    def recalls(outcomes: Tensor) -> Tensor:
+        hits = predicted.bincount(outcomes.gather(1, predicted[:, None])[:, 0], size)
+        by_class = hits / outcomes[:, :-1].sum(0).clamp_min(1e-9)
         return torch.cat([by_class, by_class[counts > 0].mean()[None]])
 
-    by_rate = (recalls(posterior, ODDS_ERROR) - recalls(posterior, -ODDS_ERROR)) / 2
-    by_witness = (recalls(each[0]) - recalls(each[-1])) / 2
+    each = [shifted(with_junk(_posterior(w, given[:, :-1], blind, rows.exact)), -CAUTION) for w in witnesses]
+    posterior = sum(each[1:], each[0]) / len(each)
     as_given = posterior if disputed is None else posterior.lerp(given, disputed[:, None])
-    error = torch.stack([by_rate, by_witness, DISPUTE_ERROR * (recalls(posterior) - recalls(as_given))]).norm(
-        dim=0
-    )
+    errors = [
+        (recalls(shifted(posterior, ODDS_ERROR)) - recalls(shifted(posterior, -ODDS_ERROR))) / 2,
+        (recalls(each[0]) - recalls(each[-1])) / 2,
+        (recalls(posterior) - recalls(given)) * CORRECTION_ERROR,
+        (recalls(posterior) - recalls(as_given)) * DISPUTE_ERROR,
+    ]
     random = torch.Generator().manual_seed(seed)
 
-    def draw(probabilities: Tensor) -> Tensor:
-        classes = probabilities.multinomial(DRAWS, replacement=True, generator=random)
-        return classes.where(torch.rand(classes.shape, generator=random) < member[:, None], NO_CLASS)
+    def draw(outcomes: Tensor) -> Tensor:
+        classes = outcomes.multinomial(DRAWS, replacement=True, generator=random)
+        return classes.masked_fill(classes == size, NO_CLASS)
 
-    noisy = member * ~rows.exact
-    noise = noisy @ (1 - (posterior * given).sum(1)) / noisy.sum().clamp_min(1)
-    return Imputation(draw(posterior), draw(blind), error, float(noise))
+    noisy = posterior[~rows.exact, :-1]
+    noise = (noisy * (1 - given[~rows.exact, :-1])).sum() / noisy.sum().clamp_min(1)
+    return Imputation(draw(posterior), draw(with_junk(blind)), torch.stack(errors).norm(dim=0), float(noise))
 
 
 def _posterior(witness: Witness, given: Tensor, blind: Tensor, exact: Tensor) -> Tensor:

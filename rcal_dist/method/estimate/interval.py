@@ -150,8 +150,13 @@ def _measure(recalls: Recalls, truth: Ints, sample: RandomSample) -> tuple[Float
     residual = (recalls.influence(checked) * stretch[checked])[:, 0] - influence.mean(1)
     overall = max(unseen @ influence.var(1), (unseen * weight) @ residual**2)
     unseen_sizes = recalls.tally(draws, unseen)[1].mean(0)
-    smooth = (recalls.each * recalls.sizes + 1) / (recalls.sizes + 2)
-    return recalls.with_mean(error), np.append(smooth * (1 - smooth) * unseen_sizes / size**2, overall)
+    smooth = ((recalls.each + error).clip(0, 1) * checks + 1) / (checks + 2)
+    by_class = smooth * (1 - smooth) * unseen_sizes / size**2
+    # As far as the draws miss the model's mistakes, the sample is all that there is.
+    mistakes = chosen & (truth >= 0) & (truth != recalls.predicted)
+    missed = (draws[mistakes] == recalls.predicted[mistakes, None]).mean(1).sum() / (mistakes.sum() + 1)
+    overall = max(overall, missed * recalls.variance_with_mean(by_class)[-1])
+    return recalls.with_mean(error), np.append(by_class, overall)
 
 
 def _by_size(hits: Floats, sizes: Floats, train_counts: Ints) -> Floats:

@@ -17,7 +17,7 @@ EVEN_SHARE = 0.3  # Of the checks. The rest are divided equally among the labels
 class SampleOrder:
     def __init__(self, hashes: NDArray[np.uint64], labels: Ints, counts: Ints) -> None:
         """`counts` [K] is of the whole set, of which these images may be some."""
-        even, balanced = 1 / counts.sum(), 1 / (np.count_nonzero(counts) * counts.clip(1))
+        even, balanced = 1 / max(counts.sum(), 1), 1 / (np.count_nonzero(counts) * counts).clip(1)
         self.rates = (EVEN_SHARE * even + (1 - EVEN_SHARE) * balanced)[labels]
         # The low bits, because the high ones choose the images that are held out.
         self.keys = -np.log(((hashes & np.uint64(2**32 - 1)) + 0.5) / 2**32) / self.rates
