@@ -91,6 +91,7 @@ def _side(predictions: Predictions, rows: np.ndarray, names: dict[str, int]) -> 
         numbers[draws],
         predictions.noise,
         predictions.systematic_error[-1],
+        float(np.mean(predictions.design.get("repeats", 1))),
     )
 
 

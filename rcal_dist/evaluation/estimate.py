@@ -43,8 +43,7 @@ def estimate(job: Job, scored: Scored) -> tuple[dict[str, Any], Predictions | No
     groups, size, labelled = stored_groups(job), len(train.classes), train.labelled
     labels = torch.from_numpy(train.labels[labelled]).long()
     things, clusters = (count_sets(torch.from_numpy(x[labelled]), labels, size).numpy() for x in groups[1:])
-    # No fold can both learn such a class and be scored on it.
-    guessed = (clusters == 1) & (scored.fold_share > 0)
+    guessed = clusters == 1  # No model can both learn such a class and be scored on it.
     if (guessed | (clusters == 0)).all():
         return {"caveats": [caveats.ONE_THING_A_CLASS]}, None
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rcal_dist.config import Config
 from rcal_dist.job.job import Job
 from rcal_dist.job.results import stored_groups
+from rcal_dist.method.groups.grouping import fills_a_label
 from rcal_dist.storage import atomic
 from rcal_dist.storage.layout import CHECKPOINT_FILE, HELD_OUT_FILE
 
@@ -26,7 +27,8 @@ def hold_out(job: Job, folder: Path) -> Ids:
     labelled = job.train.labelled
     share = held_out_share(job.config, job.train.class_counts)
     if share and not (folder / CHECKPOINT_FILE).exists():
-        ids = labelled[_random_keys(job)[labelled] / 2.0**64 < share]
+        needed = fills_a_label(stored_groups(job).cluster, job.train.labels)
+        ids = labelled[((_random_keys(job) / 2.0**64 < share) & ~needed)[labelled]]
         if LEAST_HELD_OUT <= len(ids) <= len(labelled) - job.batch_size("finetune"):
             atomic.write_array(folder / HELD_OUT_FILE, ids)
     return stored_held_out(folder)

@@ -69,6 +69,16 @@ def test_one_thing_a_class_gets_no_number(frozen, tmp_path):
     assert "all shots of one thing" in output.stdout and "estimate" not in scores(tmp_path / "run")
 
 
+def test_a_group_that_is_most_of_its_class_is_never_held_out(frozen, tmp_path):
+    table = patients_table(tmp_path / "photos", lambda name, n: "one" if name == "red" else "")
+    settings = *frozen, f"data.train={table}", "data.group_column=patient", f"out={tmp_path / 'run'}"
+    succeeds("run", *settings, trained := "finetune.freeze_backbone=false", "estimate.held_out=0.5")
+    with job_for(*settings, trained) as job:
+        held_out = np.load(tmp_path / "run/finetune/held_out.npy")
+        assert len(held_out) >= 20 and not job.train.column("group")[held_out].any()
+    assert any("'red'" in caveat and "guess" in caveat for caveat in scores(tmp_path / "run")["caveats"])
+
+
 def test_groups_come_from_shards_and_outlive_deriving(frozen, tmp_path):
     members = [
         member

@@ -13,6 +13,7 @@ class Side(NamedTuple):
     draws: Ints  # [N, M]
     noise: float
     systematic_error: float
+    repeats: float = 1.0  # The design effect.
 
 
 class Difference(NamedTuple):
@@ -30,6 +31,7 @@ def paired_difference(first: Side, second: Side, counts: Ints) -> Difference:
     before, after = (Recalls(side.predicted, side.draws, counts) for side in (first, second))
     draws = np.concatenate([first.draws, second.draws], 1)
     variance = np.square(after.influence(draws) - before.influence(draws)).mean(1).sum()
+    variance *= max(first.repeats, second.repeats)
     variance = (
         variance / (1 - max(first.noise, second.noise)) ** 2
         + (first.systematic_error - second.systematic_error) ** 2

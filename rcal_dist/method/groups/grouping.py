@@ -50,7 +50,7 @@ def find_groups(points: Floats, graph: Graph, clues: Clues) -> Groups:
     group = _joined(original, [neighbors(ratios.under(links.SAME_THING)), *in_sequence, *_equal(clues.given)])
     alike = ratios.under(links.ALIKE) & (clues.labels[graph.ids] == clues.labels[:, None])
     cluster = _joined(group, [neighbors(alike)])
-    return Groups(original, group, np.where(_fills_a_label(cluster, clues.labels), group, cluster))
+    return Groups(original, group, np.where(fills_a_label(cluster, clues.labels), group, cluster))
 
 
 def _within_labels(points: Floats, labels: Ints) -> float:
@@ -78,8 +78,8 @@ def _joined(first: Ints, pairs: Sequence[tuple[Ints, Ints]]) -> Ints:
     return np.unique(component, return_index=True)[1][component]
 
 
-def _fills_a_label(cluster: Ints, labels: Ints) -> NDArray[np.bool_]:
-    """Such a cluster is what its class looks like. Without it, a fold could not learn the class."""
+def fills_a_label(cluster: Ints, labels: Ints) -> NDArray[np.bool_]:
+    """Such a cluster is what its class looks like. Without it, a model could not learn the class."""
     labels = labels.astype(np.int64) + 1
     _, pair, sizes = np.unique(cluster * (labels.max() + 1) + labels, return_inverse=True, return_counts=True)
     return np.isin(cluster, cluster[sizes[pair] > LARGEST_CLUSTER * np.bincount(labels)[labels]])
