@@ -55,10 +55,11 @@ def watched(title: str, job: Job) -> Iterator[None]:
     say(f"== {title}: {seconds:,.0f} s, at most {gigabytes:.2f} GB a rank")
 
 
-def generate(folder: Path, counts: np.ndarray) -> None:
+def generate(folder: Path, counts: np.ndarray, with_names: bool) -> None:
     """Embeddings of both models, and a dataset that has labels but no images."""
     labels, truth = write_embeddings(folder / "embed" / EMBEDDINGS_FILE, counts, DIM)
-    write_names(folder, truth, TEXT_DIM)
+    if with_names:
+        write_names(folder, truth, TEXT_DIM)
     ids = np.arange(len(labels))
     plain = np.zeros(len(ids), np.uint8), np.full((len(ids), 2), 256, np.int32)
     thumbnails = np.random.default_rng(0).integers(256, size=(len(ids), THUMBNAIL**2), dtype=np.uint8)
@@ -82,7 +83,9 @@ def main(shape: str, folder: Path, fraction: float, groups_only: bool) -> None:
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     process.keep_freed_memory()
     with join(config.runtime) as world:
-        world.on_main(lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int)))
+        world.on_main(
+            lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int), not groups_only)
+        )
         job = Job(config, world)
         with watched("neighbors", job):
             STAGES["neighbors"].run(job, folder / "neighbors")

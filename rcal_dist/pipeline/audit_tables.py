@@ -30,11 +30,10 @@ def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
     mislabelled, outlier, labels = found.mislabelled.numpy(), found.outlier.numpy(), samples.labels
     original, unlabelled = found.duplicate_of.numpy(), labels == UNKNOWN
     suggested = np.where(mislabelled | unlabelled, found.alternative_label.numpy(), labels)
-    ids, group = np.arange(len(labels)), found.group.numpy()
     kinds = pa.array(["", "mislabelled", "outlier", "duplicate"])
     return pa.table(
         {
-            "id": ids,
+            "id": np.arange(len(labels)),
             "key": samples.keys,
             "label": names.take(pa.array(labels, mask=unlabelled)),
             "suggested_label": names.take(pa.array(suggested, mask=unlabelled & outlier)),
@@ -46,9 +45,12 @@ def samples_table(found: Audit, samples: Samples, names: pa.Array) -> pa.Table:
             "duplicate_of": samples.keys.take(pa.array(original, mask=original < 0)),
             "outlier_probability": found.outlier_probability.numpy(),
             "verified": samples.verified,
-            "group": group if len(group) else np.where(original < 0, ids, original),
         }
-        | _quality_columns(samples.quality, len(labels))
+        | (
+            {"group": found.group.numpy()} | _quality_columns(samples.quality, len(labels))
+            if len(found.group)
+            else {}
+        )
     )
 
 

@@ -43,3 +43,6 @@ def audit_as_released(monkeypatch):
     """As if the audit and the estimate were still those of 0.2, whose files must then be read as they are."""
     for name in "audit", "reaudit", "evaluate":
         monkeypatch.setitem(STAGES, name, dataclasses.replace(STAGES[name], version=3))
+    reads = STAGES["evaluate"].reads
+    as_then = dataclasses.replace(STAGES["evaluate"], reads=lambda c: [s for s in reads(c) if s != "reaudit"])
+    monkeypatch.setitem(STAGES, "evaluate", as_then)

@@ -48,7 +48,9 @@ def find_groups(points: Floats, graph: Graph, clues: Clues) -> Groups:
     original = _joined(np.arange(len(points)), [neighbors(copies), *_equal(clues.hashes)])
     in_sequence = (sequences.links(points, order, clues.labels) for order in clues.orders)
     group = _joined(original, [neighbors(ratios.under(links.SAME_THING)), *in_sequence, *_equal(clues.given)])
-    alike = ratios.under(links.ALIKE) & (clues.labels[graph.ids] == clues.labels[:, None])
+    # Looser links cost a rare class its look-alikes, so there are only as many as the repeats call for.
+    limit = links.Limit(links.ALIKE_RATIO, chance=float(np.mean(np.bincount(group)[group] > 1)))
+    alike = ratios.under(limit) & (clues.labels[graph.ids] == clues.labels[:, None])
     cluster = _joined(group, [neighbors(alike)])
     return Groups(original, group, np.where(fills_a_label(cluster, clues.labels), group, cluster))
 

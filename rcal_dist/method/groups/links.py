@@ -17,7 +17,7 @@ class Limit(NamedTuple):
     chance: float  # Links a row.
 
 
-COPY, SAME_THING, ALIKE = Limit(0.06, 1e-4), Limit(1 / 3, 0.005), Limit(0.6, 0.5)
+COPY, SAME_THING, ALIKE_RATIO = Limit(0.06, 1e-4), Limit(1 / 3, 0.005), 0.6
 LEAST_BACKGROUND = 0.1  # Of the usual one. Many copies of one image are a dense region too.
 SAME_THUMBNAIL = 0.002  # Of its variance.
 
