@@ -16,9 +16,10 @@ from rcal_dist.method.audit.evidence import stored_logits
 from rcal_dist.method.audit.shares import first_of_each
 
 DRAWS, NO_CLASS = 64, -1
-# The audit shares features with the model, so its mistakes excuse the model's. Its log odds that a label is
-# wrong are lowered for that, and have a standard error.
-CAUTION, ODDS_ERROR = 1.2, 1.2
+# Without names the audit has only the model's own features, so its mistakes excuse the model's. Its log odds
+# that a label is wrong are then lowered by this.
+CAUTION = 1.2
+ODDS_ERROR = 1.2  # The standard error of those log odds.
 # Standard errors, as shares of the fall in the score if all labels are right, and if the disputed ones are.
 CORRECTION_ERROR, DISPUTE_ERROR = 0.04, 0.7
 
@@ -87,7 +88,8 @@ def impute(
         by_class = hits / outcomes[:, :-1].sum(0).clamp_min(1e-9)
         return torch.cat([by_class, by_class[counts > 0].mean()[None]])
 
-    each = [shifted(with_junk(_posterior(w, given[:, :-1], blind, rows.exact)), -CAUTION) for w in witnesses]
+    caution = 0 if rows.names else CAUTION
+    each = [shifted(with_junk(_posterior(w, given[:, :-1], blind, rows.exact)), -caution) for w in witnesses]
     posterior = sum(each[1:], each[0]) / len(each)
     as_given = posterior if disputed is None else posterior.lerp(given, disputed[:, None])
     errors = [
