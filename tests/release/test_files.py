@@ -113,9 +113,9 @@ def test_a_finished_run_reports_lends_its_pretraining_and_takes_corrections(rele
     assert "embed: up to date" in succeeds("embed", "borrower").output
 
 
-def resume(run, stage, whole=True):
+def resume(run, stage, *settings, whole=True):
     step = max(logged(Path(run), stage))
-    assert f"{stage}: resuming at step {step}" in succeeds("run", run).output
+    assert f"{stage}: resuming at step {step}" in succeeds("run", run, *settings).output
     found, expected = logged(Path(run), stage), logged(FINISHED, stage)
     assert found.keys() == expected.keys()
     for later in found.keys() if whole else range(step + 1, step + 5):
@@ -124,7 +124,8 @@ def resume(run, stage, whole=True):
 
 
 def test_stopped_pretraining_goes_on_to_the_released_backbone(release):
-    found, expected = resume("pretraining", "pretrain")
+    # At the recorded rate so short a training is unstable, and rounding decides where it ends.
+    found, expected = resume("pretraining", "pretrain", "finetune.backbone_lr=0.005")
     assert_close_weights(Path("pretraining"), FINISHED, 1e-3, "pretrain/backbone.safetensors")
     # The later stages had not begun, so they are today's.
     assert (found.predict(images()).label == expected.predict(images()).label).mean() > 0.9
@@ -143,7 +144,7 @@ def test_stopped_training_gets_todays_prototypes(release):
     """They are weighted by the audit of the trained features, which had not run."""
     # With a teacher, another processor's rounding grows ten thousandfold by the end.
     whole = release == "0.1" or torch.backends.cpu.get_cpu_capability() == "AVX512"
-    found, expected = resume("finetuning", "finetune", whole)
+    found, expected = resume("finetuning", "finetune", whole=whole)
     if whole:
         torch.testing.assert_close(
             found.encoder.state_dict(), expected.encoder.state_dict(), atol=1e-3, rtol=0

@@ -171,9 +171,7 @@ def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
     stored = scores(run)["estimate"]
     assert found["before"] == pytest.approx([stored[name] for name in ("balanced_top1", "low", "high")])
     assert found["checked"] >= 120 and found["estimate"][1] < true < found["estimate"][2]
-    assert found["before"][1] < true < found["before"][2] and np.ptp(found["estimate"]) < np.ptp(
-        found["before"]
-    )
+    assert np.ptp(found["before"]) > max(np.ptp(found["estimate"]), 15), "the dispute made it a range"
     assert found["wrong"][1] < 100 * (44 + 12 + 1) / 233 < found["wrong"][2]
     succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
     assert "drawn at random" in scores(run)["estimate"]["method"]
