@@ -13,9 +13,9 @@ import pandas as pd
 
 from benchmarks import runs, sets, suite
 from rcal_dist.config import load_config
-from rcal_dist.data.decisions import Shown
+from rcal_dist.data.decisions.store import Shown
 from rcal_dist.data.run_datasets import training_set
-from rcal_dist.evaluation.checked import checked_score
+from rcal_dist.evaluation.checked import checked_score, sample_order
 from rcal_dist.method.estimate.interval import UNCHECKED
 from rcal_dist.method.estimate.sample_order import SampleOrder
 from rcal_dist.storage.predictions_file import Predictions
@@ -33,12 +33,14 @@ def row(data: Path, work: Path, name: str, settings: list[str]) -> list[object]:
     images = images.loc[found.hashes]
     clean = train.clean[images.key].to_numpy()
     truth, clear = pd.Index(found.classes).get_indexer(clean), clean != sets.UNSCORED
+    labels, nothing = images.label.to_numpy(), Shown.nothing()
+    rates = sample_order(found.hashes, labels, dataset.class_counts, found, nothing).rates
     random, trials = np.random.default_rng(0), []
     for _ in range(TRIALS):
         hashes = random.integers(2**64, size=len(truth), dtype=np.uint64)
-        order = SampleOrder(hashes, images.label.to_numpy(), dataset.class_counts)
+        order = SampleOrder(hashes, rates)
         seen = order.keys <= np.sort(order.keys[clear])[ANSWERS - 1]
-        shown = Shown(found.hashes[seen & clear], found.hashes[seen & ~clear])
+        shown = nothing._replace(answered=found.hashes[seen & clear], skipped=found.hashes[seen & ~clear])
         trials.append(checked_score(found, np.where(seen, truth, UNCHECKED), order, shown).scores.percent())
     (value, low, high), true = np.transpose(trials), before["rcal accuracy"]
     shares = np.mean(abs(value - true) <= 4), np.mean((low <= true) & (true <= high))

@@ -98,14 +98,14 @@ def measure(run: Path) -> list[list[object]]:
             ]
             for title, request in REQUESTS.items():
                 rows.append([title, f"{max(seconds(request) for _ in range(REPEATS)):.2f} s"])
-            decisions = (
-                {"verdict": "drop", "matching": {"label": label}} for label in range(10, 10 + REPEATS)
-            )
+
+            def suspects(label: int) -> list[list[int]]:
+                found = json.load(urllib.request.urlopen(f"{root}api/matching?label={label}&{token}"))
+                return [[each["id"], each["action"]] for each in found]
+
+            drops = ({"verdict": "drop", "images": suspects(label)} for label in range(10, 10 + REPEATS))
             rows.append(
-                [
-                    "Dropping a class's suspects",
-                    f"{max(seconds('decide?', each) for each in decisions):.2f} s",
-                ]
+                ["Dropping a class's suspects", f"{max(seconds('decide?', each) for each in drops):.2f} s"]
             )
             peak = int(Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1].split()[0])
         finally:

@@ -63,11 +63,18 @@ def pack(
 ) -> None:
     """Write labelled images to shuffled WebDataset shards."""
     from rcal_dist.data.classes import read_classes
+    from rcal_dist.ingest.any_source import is_shards
     from rcal_dist.ingest.pack import pack
     from rcal_dist.ingest.sources import list_sources
 
     columns = {"path_column": path_column, "label_column": label_column, "truth_column": truth_column}
     layout = {"root": root, "sheet": sheet, "class_depth": class_depth, "split": split, "subset": subset}
+    others = [path_column, truth_column, root, sheet, class_depth, subset, short_side, drop_unlisted]
+    if len(source) == 1 and not any(others) and Path(source[0]).exists() and is_shards(Path(source[0])):
+        # They are packed already.
+        return index(
+            source[0], dataset, label_column, None, group_column, classes, split, workers, max_failures
+        )
     packed = pack(
         list_sources(source, group_column=group_column, **columns, **layout),
         dataset,
@@ -78,7 +85,7 @@ def pack(
         workers=workers,
         max_failures=max_failures,
     )
-    _announce(packed)
+    return _announce(packed)
 
 
 @app.command()

@@ -137,7 +137,7 @@ def _run(settings: list[str] | None, last: str | None) -> None:
     say(f"Time: {time_spent(config.out)}")
     say(f"The model is {shortened(config.out) / 'model'}")
     say(f"The report is {shortened(config.out) / 'report.html'}")
-    say(f"Next: {next_step(config.out)}")
+    say(f"Next: {next_step(shortened(config.out))}")
 
 
 def _print_result(config: "Config", scores: dict[str, Any]) -> None:

@@ -30,6 +30,10 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     except ValidationError as error:
         raise UserError(" ".join(_explain(problem) for problem in error.errors())) from None
     config._given = frozenset(key for key, value in (given | changes).items() if not _is_unset(value))
+    if isinstance(source, Config):
+        config._made_from = source.made_from
+    elif "out" in settings and "out" not in given and (run := Path(settings["out"]).absolute()) != config.out:
+        config._made_from = (run,) if past_settings(run) else ()
     _refuse_what_cannot_be_obeyed(config)
     return config
 
@@ -130,7 +134,7 @@ def _read_run(folder: Path) -> dict[str, Any]:
     """A run that was copied or moved still names its first place."""
     settings = read_settings(folder / CONFIG_FILE)
     if "out" in settings and settings.get("data.decisions") == str(Path(settings["out"], DECISIONS_FILE)):
-        settings["data.decisions"] = folder / DECISIONS_FILE
+        del settings["data.decisions"]  # Its own.
     return migrate.run_settings(folder, settings) | {"out": folder}
 
 

@@ -93,7 +93,11 @@ class Data(Section):
     extra_tests: Annotated[tuple[Sources, ...], BeforeValidator(_listed)] = ()
     """More test sets, each reported under the last part of its path."""
     decisions: Location | None = None
-    """The `decisions.sqlite` of `rcal review`, to apply to `data.train`. Each job reads it anew."""
+    """Another run's or audit's `decisions.sqlite`. Each job adds what is new in it to the run's own."""
+    use_decisions: bool = True
+    """Apply the run's decisions from `rcal review` to `data.train`."""
+    class_map: Location | None = None
+    """A table `from,to` that renames and merges classes, in every source. An empty `to` drops one."""
     classes: Location | None = None
     """A file of class names, one a line, for classes that have no labelled image yet."""
     label_column: str | None = None
@@ -313,6 +317,18 @@ class Config(Section):
     tracking: Tracking = Tracking()
 
     _given: frozenset[str] = PrivateAttr(frozenset())
+    _made_from: tuple[Path, ...] = PrivateAttr(())
+
+    @property
+    def made_from(self) -> tuple[Path, ...]:
+        """The other runs whose settings this job took, and so whose decisions."""
+        return self._made_from
+
+    def in_folder(self, out: Path) -> "Config":
+        """As a run that is made from this one."""
+        moved = self.model_copy(update={"out": out})
+        moved._made_from = (self.out, *self.made_from)
+        return moved
 
     def is_given(self, key: str) -> bool:
         """Whether the user set it for this job, so that it must be obeyed or refused.

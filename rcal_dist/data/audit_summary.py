@@ -41,8 +41,8 @@ def class_problems(summary: dict[str, Any]) -> list[str]:
         found.append(f"Most images are wrong in {_listed(wrong)}. Review them, and collect better ones.")
     if pairs := [f"{one!r} with {other!r}" for one, other in summary.get("overlapping", [])]:
         found.append(
-            f"Some classes overlap: {_listed(pairs)}. To merge two, give their images one label in your "
-            "folders or table, and run again."
+            f"Some classes overlap: {_listed(pairs)}. Merge them under Classes in the review page, or "
+            "with data.class_map."
         )
     return found
 

@@ -66,12 +66,10 @@ def check_count(names: list[str]) -> None:
 def match_names(labels: Iterable[str], names: list[str]) -> dict[str, int]:
     """The number of each label that is one of the names, or another spelling of just one."""
     numbers = {name: number for number, name in enumerate(names)}
-    forms, cases = _grouped(names, normal_form), _grouped(names, _any_case)
+    forms, cases = _grouped(names, normal_form), _grouped(names, any_case)
     matched = {}
     for label in set(labels):
-        matches = (
-            [label] if label in numbers else forms.get(normal_form(label)) or cases.get(_any_case(label))
-        )
+        matches = [label] if label in numbers else forms.get(normal_form(label)) or cases.get(any_case(label))
         if matches and len(matches) == 1:
             matched[label] = numbers[matches[0]]
     return matched
@@ -90,7 +88,7 @@ def refuse_unlisted(labels: Iterable[str], numbers: dict[str, int], remedy: str 
 
 def meaning_no_label(labels: set[str], two_signs: bool) -> set[str]:
     """An empty cell; −1, unless the classes are signs or other negative numbers; and NaN among numbers."""
-    forms = {label: _any_case(label) for label in labels}
+    forms = {label: any_case(label) for label in labels}
     others = set(forms.values()) - {"", "-1", "nan"}
     missing = {""}
     if others and all(form.isdecimal() for form in others):
@@ -103,7 +101,7 @@ def meaning_no_label(labels: set[str], two_signs: bool) -> set[str]:
 def _sorted_names(labels: set[str], remedy: str) -> list[str]:
     spellings = _grouped(sorted(labels), normal_form).values()
     names = sorted(unicodedata.normalize("NFC", min(group, key=len)) for group in spellings)
-    for group in _grouped(names, _any_case).values():
+    for group in _grouped(names, any_case).values():
         if len(group) > 1:
             raise OptionError(f"The labels {some_of(group)} differ only in letter case.", remedy, "classes")
     if all(normal_form(name).isdecimal() for name in names):
@@ -111,7 +109,7 @@ def _sorted_names(labels: set[str], remedy: str) -> list[str]:
     return names
 
 
-def _any_case(label: str) -> str:
+def any_case(label: str) -> str:
     return normal_form(label).casefold()
 
 

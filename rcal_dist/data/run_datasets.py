@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 from rcal_dist.config import Config, load_config
 from rcal_dist.config.schema import Source
 from rcal_dist.data.dataset import MANIFEST, Dataset, fingerprint
+from rcal_dist.data.made_datasets import MadeDatasets
 from rcal_dist.errors import UserError
 from rcal_dist.redaction import redact
 from rcal_dist.storage import layout
+from rcal_dist.storage.run_folder import command
 
 
 class DatasetSpec(NamedTuple):
@@ -35,18 +37,32 @@ class DatasetSpec(NamedTuple):
             return None
         return first if (first / "index.parquet").exists() or (first / "shards").exists() else None
 
-    def open(self, run: Path) -> Dataset:
-        made = made_datasets(run).get(self.key)
-        if not (self.ready or made):
+    @property
+    def mapped_key(self) -> str:
+        return f"{self.key} mapped for {self.setting}"
+
+    @property
+    def reviewed_key(self) -> str:
+        return f"{self.key} reviewed"
+
+    def open(self, run: Path, made: MadeDatasets | None = None) -> Dataset:
+        """As the source has it."""
+        folder = (made or MadeDatasets.of(run)).datasets.get(self.key)
+        if not (self.ready or folder):
             raise UserError(
-                f"{self.setting}: {self.sources[0]} has not been packed yet. Start the run: rcal run {run}"
+                f"{self.setting}: {self.sources[0]} has not been packed yet. "
+                f"Start the run: {command('run', run)}"
             )
-        return Dataset(self.ready or run / layout.DATASETS / str(made))
+        return Dataset(self.ready or run / layout.DATASETS / str(folder))
+
+    def open_mapped(self, run: Path) -> Dataset:
+        """With the class map that the run's latest job took."""
+        return _made(run, self.mapped_key) or self.open(run)
 
 
 class Datasets(NamedTuple):
     train: Dataset
-    unreviewed: Dataset  # The training set before `data.decisions`.
+    unreviewed: Dataset  # The training set before the decisions on images. Without any, the same object.
     test: Dataset | None
     extra_tests: dict[str, Dataset]
 
@@ -74,28 +90,21 @@ def dataset_specs(config: Config) -> list[DatasetSpec]:
 
 def open_datasets(config: Config) -> Datasets:
     first, *tests = dataset_specs(config)
-    test = tests.pop(0).open(config.out) if config.data.test else None
-    extra = {each.name: each.open(config.out) for each in tests}
-    unreviewed = first.open(config.out)
-    return Datasets(training_set(config) if config.data.decisions else unreviewed, unreviewed, test, extra)
-
-
-def reviewed_key(config: Config) -> str:
-    return f"{dataset_specs(config)[0].key} reviewed"
+    test = tests.pop(0).open_mapped(config.out) if config.data.test else None
+    extra = {each.name: each.open_mapped(config.out) for each in tests}
+    unreviewed, reviewed = first.open_mapped(config.out), _made(config.out, first.reviewed_key)
+    return Datasets(reviewed or unreviewed, unreviewed, test, extra)
 
 
 def training_set(config: Config) -> Dataset:
-    """With the decisions that the run's latest job took."""
-    if not config.data.decisions:
-        return dataset_specs(config)[0].open(config.out)
-    if not (made := made_datasets(config.out).get(reviewed_key(config))):
-        raise UserError(f"{config.out} has not been run with data.decisions.")
-    return Dataset(config.out / layout.DATASETS / made)
+    """With the class map and the decisions that the run's latest job took."""
+    spec = dataset_specs(config)[0]
+    return _made(config.out, spec.reviewed_key) or spec.open_mapped(config.out)
 
 
-def made_datasets(run: Path) -> dict[str, str]:
-    """Key → a folder in RUN/datasets."""
-    return layout.read_json(run / layout.DATASETS_FILE).get("datasets", {})
+def _made(run: Path, key: str) -> Dataset | None:
+    folder = MadeDatasets.of(run).datasets.get(key)
+    return Dataset(run / layout.DATASETS / folder) if folder else None
 
 
 def dataset_at(folder: Path) -> Dataset:

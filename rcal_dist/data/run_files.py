@@ -15,6 +15,7 @@ from rcal_dist.storage import layout, migrate
 from rcal_dist.storage.findings_file import load_findings
 from rcal_dist.storage.predictions_file import Predictions
 from rcal_dist.storage.quality_file import Quality
+from rcal_dist.storage.run_folder import command
 
 MOST_CLASS_ROWS = 2000
 
@@ -34,7 +35,10 @@ class RunFiles:
         for stage in "audit", "head":
             record = self.json(stage, layout.RECORD_FILE)
             if record and record["inputs"]["labels"] != self.train.labels_digest:
-                raise UserError(f"{self.train.folder} is no longer the dataset that {config.out} was run on.")
+                raise UserError(
+                    f"{self.train.folder} is no longer the dataset that {config.out} was run on. Bring the "
+                    f"run up to date: {command('run', config.out)}"
+                )
 
     def json(self, stage: str, name: str) -> dict[str, Any]:
         return layout.read_json(self.config.out / stage / name)

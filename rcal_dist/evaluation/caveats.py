@@ -40,7 +40,7 @@ def of_labels(train: Dataset, labels: Ints, predicted: Ints, winners: Ints) -> I
         yield (
             "Some labels are predicted as another class more often than as themselves: "
             f"{', '.join(pairs[:NAMED])}{more}. Either they or the model may be wrong, so the interval is "
-            "wider. Check them with `rcal review`."
+            "wider. Check them in the review page."
         )
 
 
@@ -72,7 +72,7 @@ def of_width(estimate: dict[str, Any]) -> Iterator[str]:
         width = (estimate["high"] - estimate["low"] + estimate["narrowest"]) / 2
         yield (
             "The range is wide because it is not clear which labels are wrong. About "
-            f"{estimate['checks_needed']:,} answers in the random check of `rcal review` would narrow it to "
+            f"{estimate['checks_needed']:,} answers in the review page's random check would narrow it to "
             f"about {width:.0f} points."
         )
     else:

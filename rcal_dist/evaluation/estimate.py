@@ -10,8 +10,8 @@ from torch import Tensor
 
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.evaluation import caveats
-from rcal_dist.evaluation.checked import checked_score
-from rcal_dist.ingest.decided import before_review, shown_in_check
+from rcal_dist.evaluation.checked import checked_score, sample_order
+from rcal_dist.ingest.corrections import first_labels, shown_in_check
 from rcal_dist.job.held_out import Ids
 from rcal_dist.job.job import Job
 from rcal_dist.job.results import stored_audit, stored_embeddings, stored_groups, stored_names
@@ -19,7 +19,6 @@ from rcal_dist.method.audit.space import Subset
 from rcal_dist.method.estimate.imputation import NO_CLASS, Imputation, Observed, Witness, examine, impute
 from rcal_dist.method.estimate.interval import UNCHECKED, Design, Floats, Ints, Recalls
 from rcal_dist.method.estimate.randomness import looks_random
-from rcal_dist.method.estimate.sample_order import SampleOrder
 from rcal_dist.method.estimate.splits import GAIN_ERROR, Splits, count_sets, measure_splits, shortfall
 from rcal_dist.method.estimate.unproven import design_effect, hollow_classes, outvoted
 from rcal_dist.method.metrics import group_of
@@ -92,7 +91,7 @@ def estimate(job: Job, scored: Scored) -> tuple[dict[str, Any], Predictions | No
 def _observed(job: Job, scored: Scored, groups: Ints) -> Observed:
     train, ids = job.train, scored.ids
     # An image that was reviewed counts here with its first label, so that the noise stays as it was.
-    first, exact = (column[ids] for column in before_review(job.unreviewed, train))
+    first, exact = (column[ids] for column in first_labels(job.unreviewed, train))
     exact |= first == UNKNOWN
     names = stored_names(job)
     return Observed(
@@ -151,8 +150,9 @@ def _summarise(
 ) -> dict[str, Any]:
     train, unreviewed, ids = job.train, job.unreviewed, scored.ids
     truth = np.where(train.column("verified")[ids], train.labels[ids], UNCHECKED)
-    order = SampleOrder(predictions.hashes, before_review(unreviewed, train)[0][ids], unreviewed.class_counts)
-    checked = checked_score(predictions, truth, order, shown_in_check(train))
+    labels, shown = first_labels(unreviewed, train)[0][ids], shown_in_check(train)
+    order = sample_order(predictions.hashes, labels, unreviewed.class_counts, predictions, shown)
+    checked = checked_score(predictions, truth, order, shown)
     method = f"{'cross-validation' if scored.fold_share else 'held-out images'}, corrected for wrong labels"
     if checked.sampled:
         method += f" and by {checked.sampled:,} verified images, taken as drawn at random"

@@ -47,7 +47,7 @@ def make_dataset(
             needs_labels=not listed,
         )
         for source in sources
-        if _is_shards(source)
+        if is_shards(source)
     }
     if len(sources) == len(indexed) == 1 and not listed:
         return indexed[sources[0]]
@@ -80,7 +80,7 @@ def is_pattern(path: Path) -> bool:
     return glob.has_magic(str(path)) or "{" in str(path)
 
 
-def _is_shards(source: str | Path) -> bool:
+def is_shards(source: str | Path) -> bool:
     if isinstance(source, str):
         name = without_query(source).lower()
         of_hub = name.startswith("hf://") and ".tar" not in name and ".tgz" not in name

@@ -20,6 +20,7 @@ from rcal_dist.data.dataset import (
     group_number,
     named_after,
     write_dataset,
+    write_manifest,
 )
 from rcal_dist.errors import OptionError, UserError
 from rcal_dist.ingest import build, merge
@@ -81,6 +82,9 @@ def pack(
         if lost := {job: plan for job, plan in plans.items() if _is_lost(dataset, plan.name)}:
             with build.building(folder):
                 _check_restored(dataset, [plan.name for plan in lost.values()], write(lost, 1)[0])
+        sources = [dict(listing.description) for listing in listings]
+        if name_by_origin and dataset.manifest.get("sources", sources) != sources:  # The source has moved.
+            return write_manifest(folder, dataset.manifest | {"sources": sources}, dataset.manifest["shards"])
         return dataset
 
     with build.building(folder):

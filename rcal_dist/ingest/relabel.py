@@ -11,9 +11,10 @@ from rcal_dist import console
 from rcal_dist.data.classes import match_names, normal_form, refuse_unlisted
 from rcal_dist.data.csv_output import as_typed
 from rcal_dist.data.dataset import UNKNOWN, Dataset
+from rcal_dist.data.decisions.verdicts import DROPPED, UNDECIDED, spare_copies
 from rcal_dist.data.tables import Table, read_table
 from rcal_dist.errors import UserError, some_of
-from rcal_dist.ingest.decided import correct, remember_dropped
+from rcal_dist.ingest.corrections import correct
 from rcal_dist.ingest.round_trip import is_retyped, restore_labels
 
 SPREADSHEET_ROWS = 2**20 - 1
@@ -46,23 +47,28 @@ def relabel(
     labels, kept = old.copy(), np.full(len(source), partial)
     labels[ids] = [numbers.get(text, UNKNOWN) for text in texts]
     kept[ids] = (labels[ids] != UNKNOWN) | (old[ids] == UNKNOWN)
-    verified = source.column("verified") & (labels == old)
+    still_verified = source.column("verified") & (labels == old)
+    verified = still_verified.copy()
     if table.has("verified"):
-        verified[ids] = (labels[ids] != UNKNOWN) & table.flags("verified")
+        verified[ids] = table.flags("verified")
+    # A changed label is a person's decision, unless it is the audit's own suggestion.
+    verified = (verified | ((labels != old) & (column.casefold() != "suggested_label"))) & (labels != UNKNOWN)
     if kept.all() and (labels == old).all() and (verified == source.column("verified")).all():
         raise UserError(
             f"The column {column!r} of {path} changes nothing. "
             "Edit it, or use the audit's suggestions with --label-column suggested_label."
         )
+    decided = np.select([~kept, verified & ~still_verified], [DROPPED, labels], UNDECIDED).astype(np.int32)
+    spare = spare_copies(source.column("hash"), decided, np.zeros(len(source)))
+    kept &= ~spare
     changes = _changes_by_class(old, labels, kept, names)
     emptied = np.setdiff1d(old[old != UNKNOWN], labels[kept])
     if unasked := [names[label] for label in emptied if names[label] not in may_empty]:
         raise UserError(
             f"{path} would leave no image in {some_of(unasked)}. If you mean that, name each with "
-            f"--empty-class.\n{changes}"
+            f"--empty-class. To merge classes for good, use data.class_map.\n{changes}"
         )
-    dataset = correct(source, folder, labels, verified, kept, names)
-    remember_dropped(source, dataset)
+    dataset = correct(source, folder, decided, spare, names, (labels, verified))
     console.say(f"{(labels != old)[kept].sum():,} labels changed, {(~kept).sum():,} images dropped")
     console.say(changes)
     return dataset

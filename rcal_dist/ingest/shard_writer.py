@@ -15,6 +15,8 @@ from rcal_dist.data.decode import BadImage, decode, suffix_by_content
 from rcal_dist.ingest import build
 from rcal_dist.ingest.listing import LazyImage, Sample, printable
 
+END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
+
 
 class ShardPlan(NamedTuple):
     name: str
@@ -35,19 +37,21 @@ def write_shard(
             row: build.Row = {"key": key, "label": sample.label, "truth": sample.truth}
             rows.append(row)
             try:
-                data = _if_new(_checked(_if_new(image.read(), known), short_side), known)
+                data = _if_new(stored_bytes(_if_new(image.read(), known), short_side), known)
             except BadImage as error:
                 row["reason"] = str(error)
                 continue
             suffix = str(suffix_by_content(io.BytesIO(data)))
             fields = {suffix: data, "cls": str(number).encode(), "json": json.dumps({"key": key}).encode()}
-            offsets = {name: _append(file, f"{place:09d}.{name}", fields[name]) for name in sorted(fields)}
+            offsets = {
+                name: append_member(file, f"{place:09d}.{name}", fields[name]) for name in sorted(fields)
+            }
             row |= {"offset": offsets[suffix], "size": len(data), "hash": content_hash(data)}
-        file.write(bytes(2 * tarfile.BLOCKSIZE))  # The end of a tar file.
+        file.write(END_OF_TAR)
     return rows
 
 
-def _append(file: BinaryIO, name: str, data: bytes) -> int:
+def append_member(file: BinaryIO, name: str, data: bytes) -> int:
     """Add a member to a tar file. Returns the offset of its data, which `TarFile.addfile` does not tell."""
     member = tarfile.TarInfo(name)
     member.size = len(data)
@@ -65,8 +69,8 @@ def _if_new(data: bytes, known: NDArray[np.uint64]) -> bytes:
     return data
 
 
-def _checked(data: bytes, short_side: int | None) -> bytes:
-    """The bytes to store. An image that decodes and needs no shrinking is kept as it is."""
+def stored_bytes(data: bytes, short_side: int | None) -> bytes:
+    """An image that decodes and needs no shrinking is kept as it is."""
     # Asking for one pixel more tells a large image from one that is exactly small enough.
     image = decode(data, least_side=(short_side or 0) + 1)
     if not short_side or min(image.size) <= short_side:

@@ -10,9 +10,10 @@ from pathlib import Path
 from rcal_dist.data.dataset import PARTS, is_dataset
 from rcal_dist.data.decode import is_image_name, suffix_by_content
 from rcal_dist.ingest.listing import Bundled, ImageFile, LazyImage
+from rcal_dist.storage.layout import CHANGES_FILE, CLEAN_PLAN_FILE
 
 NOT_AN_IMAGE = "not an image"
-LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", ".rcal-files"}
+LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", ".rcal-files", CLEAN_PLAN_FILE}
 
 
 @dataclass
@@ -64,7 +65,9 @@ def walk(root: Path) -> Tree:
             continue
         for entry in entries:
             key = prefix + entry.name
-            if not (Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()):
+            if entry.name == CHANGES_FILE and (folder / CLEAN_PLAN_FILE).exists():
+                tree.litter += 1  # It names the images, but is no table of their labels.
+            elif not (Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()):
                 tree.add(key, ImageFile(entry.path), partial(_is_image, entry.path))
             elif not tree.passes_over(key):
                 (pending.append if entry.is_symlink() else pending.appendleft)(f"{key}/")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.loading.reader import open_reader
-from rcal_dist.ingest.decided import rows_in
+from rcal_dist.ingest.corrections import rows_in
 from rcal_dist.job.embedding import Embedder, embed
 from rcal_dist.job.job import Job
 

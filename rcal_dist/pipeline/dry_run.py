@@ -9,7 +9,6 @@ from torch import Tensor
 
 from rcal_dist.config import Config
 from rcal_dist.console import table
-from rcal_dist.data.run_datasets import dataset_specs
 from rcal_dist.distributed.world import alone
 from rcal_dist.job.job import Job
 from rcal_dist.job.recipe import describe_recipe
@@ -21,10 +20,8 @@ from rcal_dist.pipeline.prepare import make_datasets, with_image_size
 
 def describe_costs(config: Config, ranks: int) -> str:
     config = with_image_size(config)
-    if not config.data.decisions and all(spec.ready for spec in dataset_specs(config)):
-        return _describe(config, ranks)
     with tempfile.TemporaryDirectory() as out:  # A dry run leaves nothing behind.
-        config = config.model_copy(update={"out": Path(out)})
+        config = config.in_folder(Path(out))
         make_datasets(config)
         return _describe(config, ranks)
 

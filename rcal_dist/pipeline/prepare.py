@@ -1,24 +1,25 @@
 """What comes before the stages: make datasets of the sources that are none yet, and settle the image size."""
 
+import contextlib
 from pathlib import Path
-from typing import cast
 
 from rcal_dist.config import Config, load_config
+from rcal_dist.config.load import stored_settings
 from rcal_dist.console import say, warn
+from rcal_dist.data.arrivals import new_images, note_arrivals
+from rcal_dist.data.class_map import read_class_map
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.decisions import read_decisions, read_shown
-from rcal_dist.data.run_datasets import DatasetSpec, dataset_specs, made_datasets, reviewed_key
+from rcal_dist.data.decisions.of_run import other_files, read_store
+from rcal_dist.data.made_datasets import MadeDatasets
+from rcal_dist.data.run_datasets import DatasetSpec, dataset_specs
 from rcal_dist.errors import OptionError, UserError
 from rcal_dist.ingest.any_source import is_pattern, make_dataset
-from rcal_dist.ingest.decided import apply_decisions, before_review
 from rcal_dist.ingest.recap import recap, warnings_about
 from rcal_dist.models.encoder import own_image_size
+from rcal_dist.pipeline.corrections import correct_training_set, map_test_sets
 from rcal_dist.pipeline.recording import check_run_folder
 from rcal_dist.storage import atomic, layout
-from rcal_dist.storage.ledger import OwnedFolder
 from rcal_dist.storage.run_folder import busy, shortened
-
-FORMAT_VERSION = 1
 
 
 def with_image_size(config: Config) -> Config:
@@ -36,32 +37,72 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
             f"data.group_column: {ready} is a dataset already, and has no groups. Give its source as "
             "data.train, or make it again with --group-column."
         )
-    if not (needed or config.data.decisions):
+    made, earlier_source = MadeDatasets.of(out), _earlier_source(config)
+    has_decisions = bool(other_files(config)) or (out / layout.DECISIONS_FILE).exists()
+    changed = ready and earlier_source and earlier_source.folder != ready
+    if not (needed or has_decisions or changed or config.data.class_map or made != MadeDatasets()):
         return
     check_run_folder(config)
-    made = made_datasets(out)
-    decisions = read_decisions(config.data.decisions) if config.data.decisions else None
+    table = read_class_map(config.data.class_map)
     for spec in needed:
-        _check(spec, out, spec.key in made)
+        _check(spec, out, spec.key in made.datasets)
     with atomic.locked(out / layout.LOCK_FILE, wait=False) as held:
         if not held:
             raise busy(out)
         for spec in needed:
-            earlier = made.get(spec.key)
-            if earlier and (gone := _missing(spec)):
-                warn(f"{gone} is gone, so the run goes on with its copy, {out / layout.DATASETS / earlier}.")
-            elif not (earlier and keep_training_set and spec.setting == "data.train"):
-                dataset = _make(spec, out / layout.DATASETS)
-                if dataset.folder.name != earlier:
-                    made[spec.key] = dataset.folder.name
-                    _announce(dataset, earlier)
-                    _record(out, made)
-        if decisions is not None and not (keep_training_set and reviewed_key(config) in made):
-            source = dataset_specs(config)[0].open(out)
-            shown = read_shown(cast(Path, config.data.decisions))
-            dataset = apply_decisions(source, decisions, shown, out / layout.DATASETS / "reviewed")
-            _record(out, made | {reviewed_key(config): dataset.folder.name})
-            _announce_review(source, dataset)
+            _follow(spec, out, made, keep=keep_training_set and spec.setting == "data.train")
+        source = dataset_specs(config)[0].open(out, made)
+        same = bool(layout.past_settings(out) and earlier_source and earlier_source.folder == source.folder)
+        if earlier_source and earlier_source.folder != source.folder:
+            _note_arrivals(config, made, earlier_source, source)
+        if same and has_decisions and table == made.class_table and _resumes_training(config):
+            say("decisions: any new ones wait until the training that was stopped has finished")
+        elif not (same and keep_training_set):
+            correct_training_set(config, made)
+        map_test_sets(config, made)
+        made.save(out)  # All at once, so that a refusal leaves the run with datasets that belong together.
+
+
+def _earlier_source(config: Config) -> Dataset | None:
+    """The training set's, in the last job here or in the run that this one is made from."""
+    for run in filter(layout.past_settings, (config.out, *config.made_from)):
+        with contextlib.suppress(UserError):  # It may have been deleted.
+            return dataset_specs(load_config(run))[0].open(run)
+    return None
+
+
+def _note_arrivals(config: Config, made: MadeDatasets, earlier: Dataset, source: Dataset) -> None:
+    with contextlib.closing(read_store(config.out / layout.DECISIONS_FILE)) as store:
+        reviewed = store.last_time() > made.arrived
+    waiting = new_images(config.out)
+    made.arrived = (
+        note_arrivals(config.out, earlier, source, waiting[:0] if reviewed else waiting) or made.arrived
+    )
+
+
+def _resumes_training(config: Config) -> bool:
+    """A requeued job must not start its days of training anew because somebody has reviewed meanwhile."""
+    unfinished = config.out / layout.UNFINISHED
+    checkpoints = (
+        unfinished.glob(f"{stage}-*/{layout.CHECKPOINT_FILE}") for stage in ("pretrain", "finetune")
+    )
+    stopped = layout.past_events(config.out, "status")[-1:] != ["FINISHED"]
+    return (
+        stopped
+        and any(map(any, checkpoints))
+        and stored_settings(load_config(config.out)) == stored_settings(config)
+    )
+
+
+def _follow(spec: DatasetSpec, out: Path, made: MadeDatasets, keep: bool) -> None:
+    earlier = made.datasets.get(spec.key)
+    if earlier and (gone := _missing(spec)):
+        warn(f"{gone} is gone, so the run goes on with its copy, {out / layout.DATASETS / earlier}.")
+    elif not (earlier and keep):
+        dataset = _make(spec, out / layout.DATASETS)
+        if dataset.folder.name != earlier:
+            made.datasets[spec.key] = dataset.folder.name
+            _announce(dataset, earlier)
 
 
 def _missing(spec: DatasetSpec) -> Path | None:
@@ -109,16 +150,3 @@ def _announce(dataset: Dataset, earlier: str | None) -> None:
     if earlier:
         kept = dataset.folder.with_name(earlier)
         say(f"The source has changed. Its earlier copy stays in {kept}, for datasets that were made from it.")
-
-
-def _announce_review(source: Dataset, reviewed: Dataset) -> None:
-    first, trusted = before_review(source, reviewed)
-    relabelled, dropped = reviewed.labels != first, len(source) - len(reviewed)
-    kept = reviewed.column("verified") & ~trusted & ~relabelled
-    say(f"decisions: {kept.sum():,} kept, {relabelled.sum():,} relabelled, {dropped:,} dropped")
-
-
-def _record(out: Path, made: dict[str, str]) -> None:
-    path = out / layout.DATASETS_FILE
-    with OwnedFolder(path.parent).writing(path.name) as temporary:
-        atomic.write_json(temporary, {"format_version": FORMAT_VERSION, "datasets": made})

@@ -19,7 +19,7 @@ from rcal_dist.report.quality import quality
 from rcal_dist.report.training import training
 from rcal_dist.report.typical import typical
 from rcal_dist.storage.layout import REPORT_FILE, SUMMARY_FILE
-from rcal_dist.storage.run_folder import RunFolder, next_step
+from rcal_dist.storage.run_folder import RunFolder, command, next_step
 
 MAX_TEXT_LENGTH = 1000
 
@@ -47,6 +47,7 @@ def write_report(config: Config) -> Path:
         train=run.train,
         dataset=dataset_specs(config)[0].name,
         date=run.date,
+        review=command("review", config.out),
         next_step=next_step(config.out),
         settings={key: value for key, value in settings.items() if value not in (None, [])},
         quality=quality(run),

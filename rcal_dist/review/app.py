@@ -1,35 +1,36 @@
-"""The page's requests. Images are named by their ids alone, so no request can name a file."""
+"""The page's requests. Images are named by their ids alone, so no request can name a file.
+
+A decision lists its images, each with the state in which the page has seen it. None takes a filter.
+"""
 
 import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import Body, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, StringConstraints
 
+from rcal_dist.data.class_map import ClassChange
 from rcal_dist.data.csv_output import write_csv_to
-from rcal_dist.data.decisions import Decisions
+from rcal_dist.data.decisions.verdicts import DROPPED, Ids
 from rcal_dist.data.decode import thumbnail
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
-from rcal_dist.ingest.decided import DROPPED
-from rcal_dist.review import cards
+from rcal_dist.review import cards, overview, steps
+from rcal_dist.review.board import Board
 from rcal_dist.review.export import COLUMNS, table
-from rcal_dist.review.listing import Filter, Listing
-from rcal_dist.review.progress import progress
-from rcal_dist.review.random_check import RandomCheck
+from rcal_dist.review.listing import Filter
 from rcal_dist.review.review_data import ReviewData
-from rcal_dist.review.state import Ids, State
 
-PAGE, CLUSTER_PICTURES, MOST_AT_ONCE = 60, 12, 100_000
+PAGE, MOST_AT_ONCE = 60, 100_000
 SIDES = {"small": 320, "large": 1280}
 
 Json = dict[str, Any]
+Number = Annotated[int, Body(embed=True, ge=0, lt=2**31)]
 
 
 class PageQuery(Filter):
@@ -39,34 +40,45 @@ class PageQuery(Filter):
 class Verdict(BaseModel):
     verdict: Literal["keep", "accept", "relabel", "drop"]
     label: NonNegativeInt | None = None  # To relabel with.
-    images: list[tuple[NonNegativeInt, NonNegativeInt]] = []  # Each id, with the action that the page saw.
-    matching: Filter | None = None  # In their place, all open images that match.
+    images: list[tuple[NonNegativeInt, NonNegativeInt]]  # Each id, with the action that the page saw.
     sampled: bool = False
 
 
+class NewName(BaseModel):
+    label: NonNegativeInt | None = None  # None adds a class.
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    merge: bool = False
+
+
 def make_app(review: ReviewData) -> FastAPI:
-    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
-    dataset, lock = review.dataset, threading.Lock()
-    state = State(dataset, Decisions(review.decisions, create=True))
-    listing, reader, reading = (
-        Listing(review, state),
-        open_reader(dataset, review.settings),
-        threading.Lock(),
-    )
-    random_check = cache(lambda: RandomCheck(review, state))
+    app, board = FastAPI(docs_url=None, redoc_url=None, openapi_url=None), Board(review)
+    reader, lock, reading = open_reader(review.dataset, review.settings), threading.Lock(), threading.Lock()
 
     @contextmanager
-    def current() -> Iterator[None]:
+    def current(request: Request | None = None) -> Iterator[None]:
+        """A `request` that holds numbers of classes must have been made for today's classes."""
         with lock:
-            state.refresh()
+            board.refresh()
+            if request and request.query_params.get("revision", board.revision) != board.revision:
+                raise HTTPException(412, "The classes were changed in another tab, so that was not done.")
             yield
 
-    def shown(ids: Ids) -> list[Json]:
-        return [cards.card(listing, image) for image in ids.tolist()]
-
     def require_images(*images: int) -> None:
-        if not all(0 <= image < len(dataset) for image in images):
+        if not all(0 <= image < len(review.dataset) for image in images):
             raise HTTPException(404, "There is no such image.")
+
+    def class_name(label: int | None) -> str:
+        if label is None or label >= len(board.verdicts.classes):
+            raise UserError("There is no such class. Reload the page, and choose one from the list.")
+        return board.verdicts.classes[label]
+
+    def outcome(action: int | None, changed: Ids | None = None) -> Json:
+        return {
+            "step": action and steps.step(board.verdicts, action),
+            "cards": [] if changed is None else cards.states(board.verdicts, changed),
+            "progress": board.progress(),
+            "revision": board.revision,
+        }
 
     @app.exception_handler(UserError)
     def explain(request: Request, error: UserError) -> Response:
@@ -74,104 +86,103 @@ def make_app(review: ReviewData) -> FastAPI:
 
     @app.get("/api/about")
     def about() -> Json:
-        return {
-            "name": review.folder.absolute().name,
-            "images": len(dataset),
-            "classes": dataset.classes,
-            "counts": dataset.class_counts.tolist(),
-            "pairs": listing.pairs(),
-            "searchable": bool(listing.words),
-            "command": review.command_line,
-        }
+        with current():
+            return overview.about(board)
 
     @app.get("/api/progress")
-    def get_progress() -> Json:
-        with current():
-            return progress(review, state)
+    def progress(request: Request) -> Json:
+        with current(request):
+            return board.progress()
+
+    @app.get("/api/pairs")
+    def pairs(request: Request) -> list[dict[str, int]]:
+        with current(request):
+            return board.listing.pairs()
 
     @app.get("/api/images")
-    def images(query: Annotated[PageQuery, Query()]) -> Json:
+    def images(request: Request, query: Annotated[PageQuery, Query()]) -> Json:
         if query.words:
-            listing.search(query.words)  # It may take seconds, in which other tabs can still save.
-        with current():
-            ids, total, following = listing.page(query, query.start, PAGE)
-            return {"cards": shown(ids), "total": total, "next": following}
+            board.listing.search(query.words)  # It may take seconds, in which other tabs can still save.
+        with current(request):
+            ids, total, following = board.listing.page(query, query.start, PAGE)
+            return {"cards": cards.cards(board.listing, ids), "total": total, "next": following}
+
+    @app.get("/api/matching")
+    def matching(request: Request, query: Annotated[Filter, Query()]) -> list[Json]:
+        with current(request):
+            ids = board.listing.all(query)
+            return cards.states(board.verdicts, _few_enough(ids[board.verdicts.open[ids]]))
 
     @app.get("/api/images/{image}")
-    def details(image: int) -> Json:
+    def details(request: Request, image: int) -> Json:
         require_images(image)
-        with current():
-            card = cards.card(listing, image)
-            classes = [label for label in (card["label"], card["suggested"]) if label not in (None, -1)]
-            return {
-                "typical": [{"label": k, "ids": listing.typical(k, image).tolist()} for k in classes],
-                "history": state.store.history(state.hashes[image].view(np.int64).item()),
-            }
+        with current(request):
+            return overview.details(board, image)
 
     @app.get("/api/clusters/{label}")
-    def clusters(label: NonNegativeInt) -> list[Json]:
+    def clusters(request: Request, label: NonNegativeInt) -> list[Json]:
+        with current(request):
+            return overview.clusters(board, label)
+
+    @app.get("/api/classes")
+    def classes(request: Request) -> Json:
+        with current(request):
+            return overview.classes(board)
+
+    @app.get("/api/steps")
+    def recent_steps(start: Annotated[int, Query(ge=0, lt=2**31)] = 0) -> Json:
         with current():
-            is_open, flagged = state.open, review.findings["mislabelled"] | review.findings["outlier"]
-            return [
-                {
-                    "size": len(ids),
-                    "open": len(left := ids[is_open[ids]]),
-                    "flagged": int(flagged[left].sum()),
-                    # From the centre to the edge, so that a mixed cluster shows as mixed.
-                    "ids": left[
-                        np.unique(np.linspace(0, len(left) - 1, min(CLUSTER_PICTURES, len(left)), dtype=int))
-                    ].tolist(),
-                }
-                for ids in listing.clusters(label)
-            ]
+            return {"steps": steps.recent_steps(board.verdicts, start), "lapsed": overview.lapsed(board)}
 
     @app.get("/api/sample")
-    def sample() -> Json:
-        with current():
+    def sample(request: Request) -> Json:
+        with current(request):
             hidden = {"suggested": None, "reason": ""}
-            return {"cards": [card | hidden for card in shown(random_check().next(PAGE))]}
-
-    @app.post("/api/skip")
-    def skip(image: Annotated[int, Body(embed=True)]) -> Json:
-        require_images(image)
-        with current():
-            state.store.skip(state.hashes[image].view(np.int64).item())
-        return {}
+            return {
+                "cards": [card | hidden for card in cards.cards(board.listing, board.random_check.next(PAGE))]
+            }
 
     @app.get("/api/estimate")
     def estimate() -> Json:
         with current():
-            return random_check().result()
+            return board.random_check.result()
 
     @app.post("/api/decide")
-    def decide(body: Verdict) -> Json:
+    def decide(request: Request, body: Verdict) -> Json:
         require_images(*(image for image, _ in body.images))
-        with current():
-            ids, seen = np.array(body.images, np.intp).reshape(-1, 2).T
-            if body.matching:
-                ids = listing.all(body.matching)
-                ids = ids[state.open[ids]]
-                seen = state.action[ids].astype(np.intp)
-            if len(ids) > MOST_AT_ONCE:
-                raise UserError(f"One action takes at most {MOST_AT_ONCE:,} images. Narrow the filter.")
-            labels = _labels(body, ids, listing)
+        with current(request):
+            ids, seen = np.array(list(dict(body.images).items()), np.intp).reshape(-1, 2).T
+            if body.verdict == "relabel":
+                class_name(body.label)
+            labels = _labels(body, _few_enough(ids), board)
             possible = (labels >= 0) | (body.verdict == "drop")
-            action, changed, stale = state.decide(
+            action, changed, stale = board.decide(
                 ids[possible], seen[possible], labels[possible], body.sampled
             )
-            counts = {
-                "count": int(possible.sum()) - stale,
-                "stale": stale,
+            return outcome(action, changed) | {
+                "count": int(possible.sum()) - len(stale),
+                "stale": stale.tolist(),
                 "impossible": int((~possible).sum()),
+                "open_copies": int(board.verdicts.open[changed].sum()),
             }
-            touched = np.zeros(0, np.intp) if body.matching else np.union1d(ids, changed)
-            return counts | {"action": action, "cards": shown(touched), "progress": progress(review, state)}
+
+    @app.post("/api/skip")
+    def skip(image: Number) -> Json:
+        require_images(image)
+        with current():
+            return outcome(board.skip(image))
+
+    @app.post("/api/classes")
+    def change_class(request: Request, body: NewName) -> Json:
+        with current(request):
+            was = None if body.label is None and not body.merge else class_name(body.label)
+            return outcome(board.change_class(ClassChange(was, body.name), body.merge))
 
     @app.post("/api/undo")
-    def undo(action: Annotated[int, Body(embed=True, gt=0, lt=2**31)]) -> Json:
+    def undo(action: Number) -> Json:
         with current():
-            ids = state.undo(action)
-            return {"count": len(ids), "cards": shown(ids[: 10 * PAGE]), "progress": progress(review, state)}
+            changed = board.undo(action)
+            return outcome(None if changed is None else action, changed)
 
     @app.get("/pictures/{size}/{image}")
     def picture(size: Literal["small", "large"], image: int) -> Response:
@@ -184,20 +195,22 @@ def make_app(review: ReviewData) -> FastAPI:
     @app.get("/decisions.csv")
     def export() -> Response:
         with current():
-            write_csv_to(text := io.StringIO(), COLUMNS, table(dataset, state.store.current()))
+            write_csv_to(text := io.StringIO(), COLUMNS, table(review, board.verdicts))
         return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": "attachment"})
 
     return app
 
 
-def _labels(body: Verdict, ids: Ids, listing: Listing) -> Ids:
+def _few_enough(ids: Ids) -> Ids:
+    if len(ids) > MOST_AT_ONCE:
+        raise UserError(f"One action takes at most {MOST_AT_ONCE:,} images. Narrow the filter.")
+    return ids
+
+
+def _labels(body: Verdict, ids: Ids, board: Board) -> Ids:
     """Each image's new label. −1 if it is dropped, or has no label to keep or no suggestion to accept."""
     if body.verdict == "keep":
-        return listing.labels[ids].astype(np.intp)
+        return board.verdicts.given[ids].astype(np.intp)
     if body.verdict == "accept":
-        return cards.suggestions(listing, ids)
-    if body.verdict == "relabel" and (
-        body.label is None or body.label >= len(listing.review.dataset.classes)
-    ):
-        raise UserError("There is no such class. Reload the page, and choose one from the list.")
+        return board.listing.suggested[ids].astype(np.intp)
     return np.full(len(ids), DROPPED if body.verdict == "drop" else body.label)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rcal_dist.config.schema import Data
+from rcal_dist.data.class_map import ClassMap
 from rcal_dist.data.classes import match_names
 from rcal_dist.data.csv_output import as_typed
 from rcal_dist.data.dataset import UNKNOWN, Dataset, is_dataset
@@ -13,8 +14,10 @@ from rcal_dist.errors import UserError
 from rcal_dist.ingest.listing import ImageFile, Listing, Sample
 from rcal_dist.ingest.pack import pack
 from rcal_dist.method.trust import training_weight
-from rcal_dist.review.review_data import ReviewData, by_id
+from rcal_dist.review.findings import by_id
+from rcal_dist.review.review_data import ReviewData, unused_beside
 from rcal_dist.storage import layout
+from rcal_dist.storage.run_folder import command
 
 REMEDY = "Name their folder or their dataset with --images."
 
@@ -51,16 +54,25 @@ def open_audit(folder: Path, images: Path | None) -> ReviewData:
         found["group"] = _positions(pd.Index(table["id"]), table["group"])
     embeddings = Path(inputs.get("embeddings", ""))
     in_order = table["id"].tolist() == list(map(str, range(len(table))))
+    findings, rows = by_id(found, ids, len(dataset))
+    folder, decisions = folder.absolute(), folder.absolute() / layout.DECISIONS_FILE
     return ReviewData(
-        folder,
-        dataset,
-        Data(train=dataset.folder),
-        *by_id(found, ids, len(dataset)),
-        embeddings if embeddings.is_file() and in_order else None,
-        folder / layout.GROUPS_FILE,
-        None,
-        folder / layout.DECISIONS_FILE,
-        ["rcal", "run", "quickstart", f"data.train={dataset.folder}"],
+        folder=folder,
+        dataset=dataset,
+        settings=Data(train=dataset.folder),
+        findings=findings,
+        audited_classes=ClassMap(dataset.classes, {}),
+        class_table={},
+        overlapping=layout.read_json(folder / layout.SUMMARY_FILE).get("overlapping", []),
+        rows=rows,
+        embeddings=embeddings if embeddings.is_file() and in_order else None,
+        groups_file=folder / layout.GROUPS_FILE,
+        new=np.zeros(0, np.uint64),
+        decisions=decisions,
+        train_command=command(
+            "run", "quickstart", f"data.train={dataset.folder.absolute()}", f"data.decisions={decisions}"
+        ),
+        clean_command=command("clean", folder, unused_beside(folder), "--images", images.absolute()),
     )
 
 

@@ -5,43 +5,47 @@ from typing import Any
 import numpy as np
 
 from rcal_dist.data.dataset import UNKNOWN
-from rcal_dist.ingest.decided import DROPPED, UNDECIDED
+from rcal_dist.data.decisions.verdicts import DROPPED, UNDECIDED, Ids, Verdicts
 from rcal_dist.review.listing import Listing
 from rcal_dist.review.priority import DOUBTFUL
-from rcal_dist.review.state import Ids
 from rcal_dist.storage.quality_file import KINDS
 
 
-def suggestions(listing: Listing, ids: Ids) -> Ids:
-    """Another class that is worth naming for each image, or UNKNOWN."""
-    found = {name: column[ids] for name, column in listing.found.items()}
-    likely = found["alternative_probability"] > np.maximum(found["outlier_probability"], DOUBTFUL / 2)
-    return np.where(likely, found["alternative_label"], UNKNOWN).astype(np.intp)
+def states(verdicts: Verdicts, ids: Ids) -> list[dict[str, Any]]:
+    """The part of each card that decisions change."""
+    decided = verdicts.decided[ids]
+    conditions = {
+        "drop": decided == DROPPED,
+        "keep": decided == verdicts.given[ids],
+        "relabel": decided != UNDECIDED,
+        "copy": verdicts.spare[ids],
+        "verified": verdicts.source.column("verified")[ids],
+    }
+    words = np.select(list(conditions.values()), list(conditions), "").tolist()
+    return [
+        {"id": image, "verdict": word or None, "decided": label if label >= 0 else None, "action": action}
+        for image, word, label, action in zip(
+            ids.tolist(), words, decided.tolist(), verdicts.action[ids].tolist(), strict=True
+        )
+    ]
 
 
-def card(listing: Listing, image: int) -> dict[str, Any]:
-    state, label = listing.state, int(listing.labels[image])
+def cards(listing: Listing, ids: Ids) -> list[dict[str, Any]]:
+    return [state | _card(listing, state["id"]) for state in states(listing.verdicts, ids)]
+
+
+def _card(listing: Listing, image: int) -> dict[str, Any]:
+    label, other = int(listing.labels[image]), int(listing.suggested[image])
     found = {name: column[image].item() for name, column in listing.found.items()}
-    decided, other = int(state.decided[image]), int(suggestions(listing, np.array([image]))[0])
-    suggests = other != UNKNOWN
-    if decided == UNDECIDED:
-        verdict = "verified" if state.dataset.column("verified")[image] else None
-    else:
-        verdict = "drop" if decided == DROPPED else "keep" if decided == label else "relabel"
+    suggests, kind = other != UNKNOWN, found["quality"]
     return {
-        "id": image,
-        "key": state.keys[image].as_py(),
+        "key": listing.verdicts.keys[image].as_py(),
         "label": label,
         "suggested": other if suggests else None,
-        "reason": _reason(found, label, suggests, state.dataset.classes, _looks_like(listing, image)),
+        "reason": _reason(found, label, suggests, listing.verdicts.classes, _looks_like(listing, image)),
         "group": int(listing.group[image]),
         "thing": found["group"],
-        "quality": "{}, {} × {}".format(KINDS[kind], found["width"], found["height"])
-        if (kind := found["quality"])
-        else "",
-        "verdict": verdict,
-        "decided": decided if decided >= 0 else None,
-        "action": int(state.action[image]),
+        "quality": f"{KINDS[kind]}, {found['width']} × {found['height']}" if kind else "",
     }
 
 

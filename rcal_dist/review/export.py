@@ -1,15 +1,19 @@
 """The decisions as a table that names the user's own files."""
 
-import os
-from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+
+from rcal_dist.console import warn
 from rcal_dist.data.csv_output import write_csv
-from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.decisions import Decision, read_decisions
-from rcal_dist.errors import UserError
+from rcal_dist.data.decisions.in_words import announce
+from rcal_dist.data.decisions.store import Store
+from rcal_dist.data.decisions.verdicts import DROPPED, UNDECIDED, Verdicts
+from rcal_dist.errors import UserError, some_of
 from rcal_dist.review.review_data import ReviewData
+from rcal_dist.review.source_files import find_files
 from rcal_dist.storage.ledger import OwnedFolder
 
 COLUMNS = "path", "decision", "label", "label_before", "time", "hash"
@@ -18,17 +22,27 @@ COLUMNS = "path", "decision", "label", "label_before", "time", "hash"
 def export_table(review: ReviewData, out: Path) -> int:
     if out.suffix.lower() != ".csv":
         raise UserError(f"--export must name a .csv file, not {out}.")
-    decisions = read_decisions(review.decisions)
+    with closing(Store(review.decisions)) as store:
+        verdicts = Verdicts(review.dataset, store, review.class_table)
+    announce(verdicts)
+    rows = table(review, verdicts)
     with OwnedFolder(out.parent).writing(out.name) as temporary:
-        write_csv(temporary, COLUMNS, table(review.dataset, decisions))
-    return len(decisions)
+        write_csv(temporary, COLUMNS, rows)
+    return len(rows)
 
 
-def table(dataset: Dataset, decisions: list[Decision]) -> Iterator[list[object]]:
-    """The rows under COLUMNS. A key is joined to its source's folder where that leads to a file."""
-    sources = [Path(source["source"]) for source in dataset.manifest.get("sources", []) if "source" in source]
-    folders = [source if source.is_dir() else source.parent for source in sources]
-    for each in decisions:
-        path = next((folder / each.key for folder in folders if os.path.isfile(folder / each.key)), each.key)  # noqa: PTH113
-        time = datetime.fromtimestamp(each.time, UTC).isoformat(timespec="seconds")
-        yield [str(path), each.verdict, each.label, each.was, time, f"{each.hash % 2**64:016x}"]
+def table(review: ReviewData, verdicts: Verdicts) -> list[list[object]]:
+    """The rows under COLUMNS, oldest first."""
+    ids = np.flatnonzero(verdicts.decided != UNDECIDED)
+    ids = ids[np.lexsort((verdicts.hashes[ids].view(np.int64), verdicts.time[ids]))]
+    paths, rows = find_files(review, verdicts, ids), list[list[object]]()
+    before, after = [*review.dataset.classes, None], [*verdicts.classes, None]
+    for image, path in paths.items():
+        label = verdicts.decided[image]
+        verdict = "drop" if label == DROPPED else "keep" if label == verdicts.given[image] else "relabel"
+        time = datetime.fromtimestamp(verdicts.time[image], UTC).isoformat(timespec="seconds")
+        was = before[review.dataset.labels[image]]
+        rows.append([path, verdict, after[label], was, time, f"{verdicts.hashes[image]:016x}"])
+    if lacking := [verdicts.keys[image].as_py() for image in ids.tolist() if image not in paths]:
+        warn(f"These files have changed since the run, so the table leaves them out: {some_of(lacking)}.")
+    return rows

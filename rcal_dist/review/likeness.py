@@ -1,7 +1,6 @@
 """Which images look alike, by their embeddings: the nearest to one, and the clusters of many."""
 
 import os
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +37,10 @@ class UnitRows:
 class Likeness(UnitRows):
     def __init__(self, path: Path, groups_file: Path) -> None:
         super().__init__(path)
-        self.groups_file = groups_file
-
-    @cached_property
-    def cells(self) -> NDArray[np.int32]:
-        """[N, P]: each row's nearest cells in the neighbor search. Without that, all rows share one."""
-        stored = load_tensors(self.groups_file, "numpy")[0] if self.groups_file.exists() else {}
-        return stored.get("cells", np.zeros((self.count, 1), np.int32))
+        # Read now, since a job may replace the file while the page is open.
+        stored = load_tensors(groups_file, "numpy", ["cells"])[0] if groups_file.exists() else {}
+        # [N, P]: each row's nearest cells in the neighbor search. Without that, all rows share one.
+        self.cells = stored.get("cells", np.zeros((self.count, 1), np.int32))
 
     def nearest(self, row: int, among: NDArray[np.bool_]) -> Rows:
         """Up to CANDIDATES of the rows `among`, the most similar first."""

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from rcal_dist.data.dataset import UNKNOWN
+from rcal_dist.data.decisions.verdicts import DROPPED, UNDECIDED, Ids, Verdicts
 from rcal_dist.errors import UserError
-from rcal_dist.ingest.decided import DROPPED, UNDECIDED
+from rcal_dist.review.findings import in_todays_classes
 from rcal_dist.review.likeness import Likeness
-from rcal_dist.review.priority import in_order, is_suspect
+from rcal_dist.review.priority import DOUBTFUL, in_order, is_suspect
 from rcal_dist.review.review_data import ReviewData
-from rcal_dist.review.state import Ids, State
 from rcal_dist.review.words import Results, Words
 from rcal_dist.storage.quality_file import KINDS
 
@@ -23,6 +23,7 @@ TYPICAL, PAIRS = 8, 50
 class Filter(BaseModel):
     kind: Literal[
         "suspect",
+        "new",
         "mislabelled",
         "outlier",
         "duplicate",
@@ -44,15 +45,24 @@ class Filter(BaseModel):
 
 
 class Listing:
-    def __init__(self, review: ReviewData, state: State) -> None:
-        self.review, self.state = review, state
-        self.found, self.labels = review.findings, review.dataset.labels
-        self.order = in_order(self.labels, self.found, len(review.dataset.classes))
-        self.likeness = Likeness(review.embeddings, review.groups_file) if review.embeddings else None
-        self.words = Words.of_run(review.folder)
+    def __init__(
+        self, review: ReviewData, verdicts: Verdicts, likeness: Likeness | None, words: Words | None
+    ) -> None:
+        self.review, self.verdicts, self.likeness, self.words = review, verdicts, likeness, words
+        self.found = found = in_todays_classes(review.findings, review.audited_classes, verdicts)
+        self.labels, self.new = verdicts.given, np.isin(verdicts.hashes, review.new)
+        self.order = in_order(self.labels, found, len(verdicts.classes))
+        self.flagged = found["mislabelled"] | found["outlier"]
+        self.suspect = is_suspect(self.labels, found) | (review.rows < 0) & (
+            found["score"] == 0
+        )  # Or never audited.
+        likely = found["alternative_probability"] > np.maximum(found["outlier_probability"], DOUBTFUL / 2)
+        self.suggested = np.where(
+            likely, found["alternative_label"], UNKNOWN
+        )  # A class that is worth naming.
         self._clusters: dict[int, list[Ids]] = {}
         # A group of duplicates is numbered by the id of one member. −1 is no group.
-        original, copies = self.found["duplicate_of"], state.first_copies()
+        original, copies = self.found["duplicate_of"], _first_copies(verdicts)
         self.group = np.where(original >= 0, original, copies)
         self.group[original[original >= 0]] = original[original >= 0]
 
@@ -91,17 +101,18 @@ class Listing:
             raise UserError("To search by words, the run must read the class names: add text.enabled=true.")
         return self.words.search(words)
 
-    def typical(self, label: int, besides: int) -> Ids:
-        """The images of a label that are least likely to be wrong."""
-        ids = np.flatnonzero((self.state.labels == label) & (self.labels == label) & (self.review.rows >= 0))
-        ids = ids[ids != besides]
+    def typical(self, label: int, besides: int = -1) -> Ids:
+        """The trusted images of a label, the surest first."""
+        ids = np.flatnonzero((self.verdicts.labels == label) & (self.labels == label))
+        ids = ids[(ids != besides) & (~self.suspect[ids] | (self.verdicts.decided[ids] == label))]
         return ids[np.argsort(self.found["score"][ids], kind="stable")[:TYPICAL]]
 
     def pairs(self) -> list[dict[str, int]]:
-        """The labels and suggestions that most often go together."""
-        ids, size = np.flatnonzero(self.found["mislabelled"]), len(self.review.dataset.classes)
-        codes = self.labels[ids].astype(np.int64) * size + self.found["alternative_label"][ids]
-        pairs, counts = np.unique(codes[self.found["alternative_label"][ids] >= 0], return_counts=True)
+        """The labels and suggestions that most often go together, among the open suspects."""
+        ids = np.flatnonzero(self.suspect & self.verdicts.open & (self.suggested >= 0) & (self.labels >= 0))
+        size = len(self.verdicts.classes)
+        codes = self.labels[ids].astype(np.int64) * size + self.suggested[ids]
+        pairs, counts = np.unique(codes, return_counts=True)
         return [
             {
                 "label": int(pairs[place] // size),
@@ -161,29 +172,39 @@ class Listing:
         return self.order if query.order == "priority" else self._surest
 
     def _matching(self, query: Filter) -> NDArray[np.bool_]:
-        found, labels, decided = self.found, self.labels, self.state.decided
+        found, labels, decided = self.found, self.labels, self.verdicts.decided
         kinds = {
-            "suspect": lambda: is_suspect(labels, found) | (decided != UNDECIDED),
+            "suspect": lambda: self.suspect | (decided != UNDECIDED),
+            "new": lambda: self.new,
             "mislabelled": lambda: found["mislabelled"],
             "outlier": lambda: found["outlier"],
             "unlabelled": lambda: labels == UNKNOWN,
         }
         states = {
-            "open": lambda: self.state.open,
+            "open": lambda: self.verdicts.open,
             "keep": lambda: (decided == labels) & (decided != DROPPED),
             "relabel": lambda: (decided >= 0) & (decided != labels),
             "drop": lambda: decided == DROPPED,
             "decided": lambda: decided != UNDECIDED,
         }
-        matching = states[query.state]() if query.state in states else np.ones(len(labels), bool)
+        matching = states[query.state]() if query.state in states else ~self.verdicts.without_class
         if query.kind in kinds:
             matching &= kinds[query.kind]()
         if query.label is not None:
             matching &= labels == query.label
         if query.suggested is not None:
-            matching &= found["alternative_label"] == query.suggested
+            matching &= self.suggested == query.suggested
         if query.kind in KINDS:
             matching &= found["quality"] == KINDS.index(query.kind)
         if (sets := self.sets(query.kind)) is not None:  # A duplicate means nothing without its original.
             return np.isin(sets, sets[matching & (sets >= 0)])
         return matching
+
+
+def _first_copies(verdicts: Verdicts) -> NDArray[np.int32]:
+    """[N]: for each image that has exact copies, one of them; else −1."""
+    order, hashes = verdicts.by_hash
+    repeats, first = np.flatnonzero(hashes[1:] == hashes[:-1]), np.full(len(order), -1, np.int32)
+    places = np.union1d(repeats, repeats + 1)
+    first[order[places]] = order[hashes.searchsorted(hashes[places])]
+    return first

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rcal_dist.data.decisions import Shown
-from rcal_dist.evaluation.checked import checked_score
-from rcal_dist.ingest.decided import UNDECIDED
+from rcal_dist.data.decisions.store import Shown
+from rcal_dist.data.decisions.verdicts import UNDECIDED, Ids, Verdicts
+from rcal_dist.evaluation.checked import checked_score, sample_order
 from rcal_dist.method.estimate.sample_order import SampleOrder
 from rcal_dist.review.review_data import ReviewData
-from rcal_dist.review.state import Ids, State
 
 MOST_CANDIDATES = 50_000
 
@@ -21,47 +20,69 @@ class RandomCheck:
     It shows those too that were decided on other screens: perhaps nobody looked at them there.
     """
 
-    def __init__(self, review: ReviewData, state: State) -> None:
-        self.state, self.dataset, self.predictions = state, review.dataset, review.predictions
+    def __init__(self, review: ReviewData, verdicts: Verdicts) -> None:
+        self.verdicts, self.predictions = verdicts, review.predictions
         if self.predictions:
-            ids, places = state.ids_of(self.predictions.hashes)
-            self.ids = ids[np.unique(places, return_index=True)[1]]
+            self.ids = self._one_file_each(self.predictions.hashes)
         else:
-            labelled = self.dataset.labelled
-            self.ids = labelled[state.hashes[labelled] <= _hash_limit(len(labelled))]
-        self.sample_order = self._order_of(self.ids)
+            labelled = np.flatnonzero(verdicts.given >= 0)
+            self.ids = labelled[verdicts.hashes[labelled] <= _hash_limit(len(labelled))]
+        self.sample_order, self._begun = self._order_of(self.ids, verdicts.store.shown()), False
         self.order = self.ids[self.sample_order.keys.argsort()]
+        # The score is that of the run's classes. It stands after a rename, but not after a merge.
+        then, now = review.audited_classes, verdicts.class_map
+        self.scores = list(map(then.number_of, now.source)) == list(map(now.number_of, now.source))
+        self.scores &= len(then.classes) <= len(now.classes)
+
+    def begin(self) -> None:
+        """Within the transaction of each answer."""
+        if not self._begun:
+            self.verdicts.store.fix_rates(self.verdicts.hashes[self.ids], self.sample_order.rates)
+            self._begun = True
 
     def next(self, count: int) -> Ids:
-        ids = self.order[~np.isin(self.state.hashes[self.order], np.concatenate(self.state.store.shown()))]
-        return ids[np.sort(np.unique(self.state.hashes[ids], return_index=True)[1])][:count]
+        hashes = self.verdicts.hashes
+        ids = self.order[~np.isin(hashes[self.order], self.verdicts.store.shown().seen)]
+        ids = ids[~self.verdicts.without_class[ids]]
+        return ids[np.sort(np.unique(hashes[ids], return_index=True)[1])][:count]
 
     def result(self) -> dict[str, Any]:
-        dataset, state, shown = self.dataset, self.state, self.state.store.shown()
+        verdicts, shown = self.verdicts, self.verdicts.store.shown()
         if not len(self.ids):
             return {"checked": 0, "wrong": None}
-        answered, sampled = (state.ids_of(hashes)[0] for hashes in (shown.answered, np.concatenate(shown)))
+        answered, sampled = self._one_file_each(shown.answered), self._one_file_each(shown.seen)
+        answered = answered[verdicts.decided[answered] != UNDECIDED]
         # An image that was dropped is in no later run's estimate, but it was a wrong label.
         drawn = np.union1d(self.ids, sampled)
-        chance = self._order_of(drawn).chance(len(sampled))[drawn.searchsorted(answered)]
+        chance = self._order_of(drawn, shown).chance(len(sampled))[drawn.searchsorted(answered)]
         result: dict[str, Any] = {
-            "checked": len(np.unique(state.hashes[answered])),
-            "wrong": _share(state.decided[answered] != dataset.labels[answered], 1 / chance),
+            "checked": len(answered),
+            "wrong": _share(verdicts.decided[answered] != verdicts.given[answered], 1 / chance),
         }
-        if found := self.predictions:
-            decided, none = state.decided[self.ids], Shown(*(each[:0] for each in shown))
-            came_verified = (decided == UNDECIDED) & dataset.column("verified")[self.ids]
-            given, truth = (
-                np.where(came_verified, dataset.labels[self.ids], x) for x in (UNDECIDED, decided)
-            )
-            before = checked_score(found, given, self.sample_order, none)
+        if self.scores and (found := self.predictions):
+            ids = self._one_file_each(found.hashes)
+            decided = verdicts.decided[ids]
+            decided[decided >= len(found.classes)] = -1  # Of a class that the model does not have yet.
+            came_verified = (decided == UNDECIDED) & verdicts.source.column("verified")[ids]
+            given, truth = (np.where(came_verified, verdicts.given[ids], x) for x in (UNDECIDED, decided))
+            before = checked_score(found, given, self.sample_order, Shown.nothing())
             now = checked_score(found, truth, self.sample_order, shown)
             result |= {"before": before.scores.percent(), "estimate": now.scores.percent()}
             result |= {"narrowest": now.narrowest, "needed": now.needed}
         return result
 
-    def _order_of(self, ids: Ids) -> SampleOrder:
-        return SampleOrder(self.state.hashes[ids], self.dataset.labels[ids], self.dataset.class_counts)
+    def _one_file_each(self, hashes: NDArray[np.uint64]) -> Ids:
+        """Of a picture's exact copies, the one that training uses."""
+        verdicts = self.verdicts
+        ids, places = verdicts.ids_of(hashes)
+        decided = verdicts.decided[ids]
+        order = np.lexsort((decided == UNDECIDED, (decided < 0) | verdicts.spare[ids], places))
+        return ids[order][np.unique(places[order], return_index=True)[1]]
+
+    def _order_of(self, ids: Ids, shown: Shown) -> SampleOrder:
+        given = self.verdicts.given
+        counts = np.bincount(given + 1, minlength=len(self.verdicts.classes) + 1)[1:]
+        return sample_order(self.verdicts.hashes[ids], given[ids], counts, self.predictions, shown)
 
 
 def _hash_limit(count: int) -> np.uint64:

@@ -16,6 +16,7 @@ from rcal_dist.console import say
 from rcal_dist.errors import UserError
 from rcal_dist.review.app import make_app
 from rcal_dist.review.review_data import ReviewData
+from rcal_dist.storage.run_folder import shortened
 
 LOOPBACK = r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?"  # On any port, because a tunnel may use another.
 TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -37,12 +38,12 @@ def serve(review: ReviewData, port: int, browser: bool) -> None:
     _add_guard(app, token)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
     print(url, flush=True)
-    say(f"Decisions are saved as you make them, in {review.decisions}. Ctrl-C ends the review.")
+    say(f"Decisions are saved as you make them, in {shortened(review.decisions)}. Ctrl-C ends the review.")
     if browser:
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])
-    say(f"To train on the decisions: {review.command_line}")
+    say(f"To write the clean copy: {review.clean_command}\nTo train on the decisions: {review.train_command}")
 
 
 def _add_page(app: FastAPI, token: str) -> None:

@@ -14,17 +14,11 @@ from numpy.typing import NDArray
 
 from rcal_dist.console import warn
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.decisions.verdicts import DROPPED
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
-from rcal_dist.ingest.decided import (
-    DROPPED,
-    FIRST_LABELS_FILE,
-    before_corrections,
-    before_dropping,
-    first_labels_in,
-    rows_in,
-)
+from rcal_dist.ingest.corrections import first_labels, rows_in, uncorrected
 from rcal_dist.job.dropped import with_dropped
 from rcal_dist.job.embedding import backbone_embedder, text_embedder
 from rcal_dist.job.job import Job
@@ -37,15 +31,14 @@ from rcal_dist.method import audit as method
 from rcal_dist.method.audit.findings import as_junk
 from rcal_dist.method.groups.grouping import Groups
 from rcal_dist.storage.findings_file import save_findings
-from rcal_dist.storage.layout import AUDIT_TABLES, FINDINGS_FILE, SCRATCH
-from rcal_dist.storage.ledger import file_digest
+from rcal_dist.storage.layout import AUDIT_TABLES, FINDINGS_FILE, FIRST_FINDINGS_FILE, SCRATCH
 
 BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 
 
 def run(job: Job, folder: Path) -> None:
     embeddings, names = stored_embeddings(job), stored_names(job, job.world.device)
-    audited, scratch = before_dropping(job.unreviewed), folder / SCRATCH
+    audited, scratch = uncorrected(job.unreviewed), folder / SCRATCH
     groups, quality = stored_groups(job), stored_quality(job)
     if len(audited) > len(job.train):
         embeddings = with_dropped(job, audited, embeddings, backbone_embedder(job), scratch / "embed")
@@ -55,7 +48,11 @@ def run(job: Job, folder: Path) -> None:
         quality = measure(job, open_reader(audited, job.config.data), scratch / "quality")
         groups = group_rows(embeddings, clues_of(audited, audited.labels, quality), scratch, job.world)[0]
     job.free_image_text()
-    _save(job, _examine(job, audited, embeddings, names, groups, quality.marks("blank")), folder)
+    first, found = _examine(job, audited, embeddings, names, groups, quality.marks("blank"))
+    _save(job, found, folder / FINDINGS_FILE)
+    if job.train is not job.unreviewed:  # For the review page, where a decision may be undone.
+        ids = torch.from_numpy(rows_in(audited, job.unreviewed))
+        _save(job, first.of_rows(ids), folder / FIRST_FINDINGS_FILE)
 
 
 def run_after_training(job: Job, folder: Path) -> None:
@@ -63,14 +60,14 @@ def run_after_training(job: Job, folder: Path) -> None:
     if found.informative:  # Otherwise the trained features could only repeat the labels.
         names = stored_names(job, job.world.device)
         features, blank = stored_embeddings(job, "reembed"), stored_quality(job).marks("blank")
-        second = _examine(job, job.train, features, names, stored_groups(job), blank)
+        _, second = _examine(job, job.train, features, names, stored_groups(job), blank)
         labels, verified = (torch.tensor(job.train.column(name)) for name in ("label", "verified"))
         found = method.revise(found, second, labels.long(), verified)
-    _save(job, found, folder)
+    _save(job, found, folder / FINDINGS_FILE)
 
 
-def _save(job: Job, found: method.Audit, folder: Path) -> None:
-    job.world.on_main(lambda: save_findings(folder / FINDINGS_FILE, vars(found)))
+def _save(job: Job, found: method.Audit, path: Path) -> None:
+    job.world.on_main(lambda: save_findings(path, vars(found)))
 
 
 def _examine(
@@ -80,13 +77,13 @@ def _examine(
     names: method.Names | None,
     groups: Groups,
     blank: NDArray[np.bool_],
-) -> method.Audit:
-    """The findings for the training set. The features are by the ids of `audited`, which holds it."""
+) -> tuple[method.Audit, method.Audit]:
+    """The findings for `audited`, whose ids the features have, and those for the training set."""
     train, kept = job.train, rows_in(audited, job.train)
     # People correct the plainest errors, and without those the audit would take the rest for right labels.
-    first, trusted = first_labels_in(audited, job.unreviewed if len(audited) > len(train) else train)
-    first[kept], trusted[kept] = before_corrections(job.unreviewed, train)
-    found = audit(
+    first, trusted = audited.labels.copy(), audited.column("verified").copy()
+    first[kept], trusted[kept] = first_labels(uncorrected(job.unreviewed), train)
+    before = found = audit(
         embeddings, first, len(train.classes), job.world, job.config.seed, trusted, names, groups, blank
     )
     after, decided = np.full(len(first), DROPPED), np.ones(len(first), bool)
@@ -95,7 +92,7 @@ def _examine(
         found = method.apply_decisions(
             found, *(torch.from_numpy(x).long() for x in (ids, first[ids], after[ids]))
         )
-    return found.of_rows(torch.from_numpy(kept))
+    return before, found.of_rows(torch.from_numpy(kept))
 
 
 def audit(
@@ -132,12 +129,8 @@ def audit(
 
 def _inputs(job: Job) -> Inputs:
     inputs = job.config.select("seed") | {"labels": job.train.labels_digest}
-    if job.config.data.decisions:
-        inputs["first labels"] = job.unreviewed.labels_digest
-    if (relabelled := job.unreviewed.folder / FIRST_LABELS_FILE).exists():
-        inputs["labels before relabelling"] = file_digest(relabelled)
-    if (whole := before_dropping(job.unreviewed)) is not job.unreviewed:
-        inputs["labels before dropping"] = whole.labels_digest
+    if (whole := uncorrected(job.unreviewed)) is not job.train:
+        inputs["first labels"] = whole.labels_digest
     return inputs
 
 
@@ -155,7 +148,7 @@ STAGE = Stage(
     wanted=lambda config: config.audits_labels,
     reads=lambda config: ["embed", "quality", "neighbors", *names_stages(config)],
     inputs=_inputs,
-    writes=(FINDINGS_FILE,),
+    writes=(FINDINGS_FILE, FIRST_FINDINGS_FILE),
     artifacts=AUDIT_TABLES,
     kept=True,
     check=_check,

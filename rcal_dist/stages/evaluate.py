@@ -15,7 +15,7 @@ from rcal_dist.errors import UserError
 from rcal_dist.evaluation import test_set
 from rcal_dist.evaluation.estimate import Scored, estimate
 from rcal_dist.evaluation.overlap import find_leak
-from rcal_dist.ingest.decided import shown_in_check
+from rcal_dist.ingest.corrections import shown_in_check
 from rcal_dist.ingest.inspect import count_shared
 from rcal_dist.job.embedding import Embedder, embed
 from rcal_dist.job.held_out import LEAST_HELD_OUT, folds, stored_held_out
@@ -129,7 +129,7 @@ def _inputs(job: Job) -> Inputs:
         raise UserError("data.extra_tests come beside a first test set. Give one of them as data.test.")
     if len(extra) < len(job.config.data.extra_tests):
         raise UserError("data.extra_tests are reported under their folders' names, which must differ.")
-    sample = {"random check": content_hash(np.concatenate(shown_in_check(job.train)).tobytes())}
+    sample = {"random check": content_hash(shown_in_check(job.train).seen.tobytes())}
     own = {} if job.test else job.config.select("estimate.verified_at_random") | sample
     return {"test": job.test and job.test.labels_digest, "extra_tests": extra} | own
 

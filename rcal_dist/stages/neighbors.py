@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rcal_dist.ingest.decided import before_corrections
+from rcal_dist.ingest.corrections import first_labels, uncorrected
 from rcal_dist.job.job import Job
 from rcal_dist.job.neighbors import clues_of, group_rows
 from rcal_dist.job.results import stored_embeddings, stored_quality
@@ -15,8 +15,8 @@ BYTES_A_ROW = 400
 
 
 def run(job: Job, folder: Path) -> None:
-    first_labels, _ = before_corrections(job.unreviewed, job.train)  # As the audit sees them.
-    clues = clues_of(job.train, first_labels, stored_quality(job))
+    labels, _ = first_labels(uncorrected(job.unreviewed), job.train)  # As the audit sees them.
+    clues = clues_of(job.train, labels, stored_quality(job))
     groups, cells = group_rows(stored_embeddings(job), clues, folder / SCRATCH, job.world)
     job.world.on_main(lambda: save_arrays(folder / GROUPS_FILE, groups._asdict() | {"cells": cells}))
 

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist.data.class_map import ClassMap
 from rcal_dist.data.classes import match_names
 from rcal_dist.data.dataset import content_hash
+from rcal_dist.data.made_datasets import MadeDatasets
 from rcal_dist.data.tables import read_table
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.job.embedding import Embedder, keep
@@ -47,17 +49,21 @@ def _features(job: Job, prompts: list[str]) -> NDArray[np.float32]:
 
 def _phrases(job: Job) -> list[Phrase]:
     settings, classes = job.config.text, job.train.classes
-    descriptions = _read_descriptions(settings.descriptions, classes) if settings.descriptions else {}
+    class_map = MadeDatasets.of(job.config.out).class_map(classes)
+    descriptions = (
+        _read_descriptions(settings.descriptions, classes, class_map) if settings.descriptions else {}
+    )
     return phrases_for(classes, descriptions, settings.exclude)
 
 
-def _read_descriptions(path: Path, classes: list[str]) -> dict[str, list[str]]:
+def _read_descriptions(path: Path, classes: list[str], class_map: ClassMap) -> dict[str, list[str]]:
     if not path.is_file():
         raise UserError(f"text.descriptions: {path} is not a file.")
     table = read_table(path, ["label", "description"])
     labels, texts = (table.cells(table.place(heading)) for heading in ("label", "description"))
-    rows = [(label, text) for label, text in zip(labels, texts, strict=True) if text]
-    numbers, descriptions = match_names(labels, classes), defaultdict(list)
+    names = map(class_map.name_of, labels)
+    rows = [(name, text) for name, text in zip(names, texts, strict=True) if text and name is not None]
+    numbers, descriptions = match_names((name for name, _ in rows), classes), defaultdict(list)
     if unknown := sorted({label for label, _ in rows} - numbers.keys()):
         raise UserError(
             f"text.descriptions: the training set has no class {some_of(unknown)}. Correct {path}, or list "

@@ -8,11 +8,14 @@ from typing import Any
 CONFIG_FILE, REPORT_FILE, LOCK_FILE = "config.yaml", "report.html", ".lock"
 LOG_FILE, EVENTS_FILE, SYNC_LOG_FILE = "metrics.jsonl", "tracking/events.jsonl", "tracking/mlflow_sync.log"
 LOGGED_MODEL, REVIEW = "tracking/model", "review"
-DECISIONS_FILE = f"{REVIEW}/decisions.sqlite"
+DECISIONS_FILE, LAPSED_FILE = f"{REVIEW}/decisions.sqlite", f"{REVIEW}/not_applied.csv"
 MODEL_FILE = "model.safetensors"
 CURRENT_MODEL = f"model/{MODEL_FILE}"
 UNFINISHED, PREVIOUS, DATASETS = "unfinished", "previous", "datasets"
-DATASETS_FILE = f"{DATASETS}/sources.json"
+DATASETS_FILE, NEW_IMAGES_FILE = f"{DATASETS}/sources.json", f"{DATASETS}/new.npy"
+
+# In the folder of `rcal clean`.
+CLEAN_PLAN_FILE, CHANGES_FILE = ".rcal-clean", "changes.csv"
 
 # In a stage's folder.
 RECORD_VERSION = 3
@@ -21,7 +24,7 @@ BACKBONE_FILE, EMBEDDINGS_FILE, LOF_FILE = "backbone.safetensors", "embeddings.n
 FINDINGS_FILE, RECIPE_FILE, PHRASES_FILE = "findings.safetensors", "recipe.json", "phrases.safetensors"
 AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "classes.csv", "summary.json"
 QUALITY_FILE, GROUPS_FILE = "quality.safetensors", "groups.safetensors"
-AUDIT_INPUTS_FILE = "audit_inputs.json"
+AUDIT_INPUTS_FILE, FIRST_FINDINGS_FILE = "audit_inputs.json", "first_findings.safetensors"
 FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
 HELD_OUT_FILE, SCORES_FILE, PREDICTIONS_FILE = "held_out.npy", "metrics.json", "predictions.safetensors"
 
@@ -57,9 +60,14 @@ def latest_audit(run: Path) -> str | None:
     return next((stage for stage in ("reaudit", "audit") if (run / stage / FINDINGS_FILE).exists()), None)
 
 
-def past_settings(run: Path) -> list[dict[str, Any]]:
-    """Of each job that has run in the folder, under dotted keys. Empty if it is no run's folder."""
+def past_events(run: Path, name: str) -> list[Any]:
+    """What the jobs in the folder have recorded under this name. Empty if it is no run's folder."""
     try:
-        return [event["settings"] for event, _ in read_records(run / EVENTS_FILE) if "settings" in event]
+        return [event[name] for event, _ in read_records(run / EVENTS_FILE) if name in event]
     except (OSError, ValueError, TypeError):
         return []
+
+
+def past_settings(run: Path) -> list[dict[str, Any]]:
+    """Of each job, under dotted keys."""
+    return past_events(run, "settings")

@@ -30,6 +30,11 @@ def fingerprint(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True, default=str).encode())
 
 
+def file_number(*about: object) -> int:
+    """A fingerprint that SQLite can hold."""
+    return int(fingerprint(about), 16) >> 1
+
+
 def file_digest(path: Path) -> str:
     digest = xxhash.xxh3_64()
     with path.open("rb") as file:

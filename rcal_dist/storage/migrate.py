@@ -4,13 +4,15 @@ A run's folder, an export or a half-packed dataset is brought up to date once, b
 Tensor files and settings are converted as they are read.
 
     0.1   Stage records of format 1 name their inputs by fingerprints. Folders have no ledger.
-    0.2   Records of format 2. `finetune` also holds the finished model and the second audit.
+    0.2   Records of format 2. `finetune` also holds the finished model and the second audit. A decision is
+          on all exact copies of an image, and a run takes decisions only from `data.decisions`.
 """
 
 import contextlib
 import json
 import re
 import shutil
+import sqlite3
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
@@ -22,7 +24,14 @@ import yaml
 from rcal_dist.errors import UserError
 from rcal_dist.storage import atomic, layout
 from rcal_dist.storage.layout import FINDINGS_FILE, LOG_FILE, MODEL_FILE, PREVIOUS, RECORD_FILE, UNFINISHED
-from rcal_dist.storage.ledger import ANY_CONTENT, UNKNOWN_CONTENT, OwnedFolder, file_digest, fingerprint
+from rcal_dist.storage.ledger import (
+    ANY_CONTENT,
+    UNKNOWN_CONTENT,
+    OwnedFolder,
+    file_digest,
+    file_number,
+    fingerprint,
+)
 from rcal_dist.storage.run_folder import LOGS, REMEDY, as_yaml, busy, free_path
 
 Json = dict[str, Any]
@@ -145,6 +154,33 @@ def run_settings(run: Path, settings: Json) -> Json:
     if not inputs.get("parts.teacher") and jobs[-1]["recipe"] == "rcal+" and not given_weights:
         trained["parts.teacher"] = False
     return settings | {key: value for key, value in trained.items() if settings.get(key, "null") == "null"}
+
+
+def decisions(db: sqlite3.Connection, schema: Iterable[str], tick: float) -> None:
+    """Within a transaction."""
+    actions = db.execute("SELECT id, time, sampled, undone FROM actions ORDER BY id").fetchall()
+    rows = db.execute("SELECT action, hash, key, was, label FROM decisions ORDER BY action").fetchall()
+    for statement in "DROP TABLE decisions", "DROP TABLE actions", "DROP TABLE IF EXISTS skips", *schema:
+        db.execute(statement)
+    last = 0.0
+    for action, time, *rest in actions:  # Their order was that of their numbers, whatever the clock said.
+        db.execute(
+            "INSERT INTO actions VALUES (?, ?, ?, ?, 1)", [action, last := max(time, last + tick), *rest]
+        )
+    files: dict[tuple[int, str], int] = {}
+    for action, image, key, was, label in rows:
+        file = files.setdefault((image, key), file_number(image, key, was, 0))
+        db.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", [image, file, key, was])
+        db.execute("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?)", [action, image, key, was, label, file])
+
+
+def made_datasets(run: Path, stored: Json) -> Json:
+    """Format 1 still names the dataset with the decisions after a job that took none."""
+    if stored.get("format_version") == 1 and not (layout.past_settings(run) or [{}])[-1].get(
+        "data.decisions"
+    ):
+        stored["datasets"] = {key: name for key, name in stored["datasets"].items() if " " not in key}
+    return stored
 
 
 def load_task(task: Any, state: Json, format_version: int) -> None:

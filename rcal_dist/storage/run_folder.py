@@ -65,10 +65,15 @@ def time_spent(out: Path) -> str:
 
 
 def next_step(out: Path) -> str:
-    summary, run = layout.read_json(out / "audit" / layout.SUMMARY_FILE), shlex.quote(str(shortened(out)))
+    summary = layout.read_json(out / "audit" / layout.SUMMARY_FILE)
     if suspects := summary.get("num_mislabelled", 0) + summary.get("num_outliers", 0):
-        return f"look at the {suspects:,} flagged images, with `rcal review {run}`"
-    return f"classify new images, with `rcal predict {run} IMAGES --out predictions.csv`"
+        return f"look at the {suspects:,} flagged images, with `{command('review', out)}`"
+    return f"classify new images, with `{command('predict', out, 'IMAGES', '--out', 'predictions.csv')}`"
+
+
+def command(*words: object) -> str:
+    """An rcal command, as a shell takes it."""
+    return shlex.join(["rcal", *map(str, words)])
 
 
 def shortened(path: Path) -> Path:

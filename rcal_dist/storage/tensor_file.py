@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -42,11 +42,13 @@ def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], **description: A
     )
 
 
-def load_tensors(path: Path, kind: Literal["pt", "numpy"] = "pt") -> tuple[dict[str, Any], dict[str, Any]]:
+def load_tensors(
+    path: Path, kind: Literal["pt", "numpy"] = "pt", names: Collection[str] = ()
+) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, kind) as file:
             description = json.loads((file.metadata() or {})["rcal"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in names or file.keys()}
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise UserError(f"{path} is not a whole file written by rcal: {error}") from None
     if description["format_version"] > FORMAT_VERSION:

@@ -1,4 +1,5 @@
 import csv
+import re
 from contextlib import closing
 
 import numpy as np
@@ -6,7 +7,8 @@ import pandas as pd
 import pytest
 
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.decisions import Decision, Decisions
+from rcal_dist.data.decisions.store import Store
+from rcal_dist.data.decisions.verdicts import DROPPED, Verdicts
 from rcal_dist.data.run_datasets import dataset_at
 from rcal_dist.ingest import relabel
 from tests.support.commands import refused, succeeds
@@ -53,21 +55,25 @@ def test_a_table_and_the_review_give_one_dataset_and_one_audit(frozen, tmp_path)
     succeeds("pack", write_class_folders(tmp_path / "photos", (40, 40, 40)), tmp_path / "clean")
     succeeds("derive", tmp_path / "clean", tmp_path / "noisy", "--noise=0.3")
     noisy = Dataset(tmp_path / "noisy")
-    hashes, truth = noisy.column("hash").view(np.int64).tolist(), noisy.column("truth")
-    decided = [
-        Decision(hashes[i], key, label, noisy.classes[truth[i]] if i % 10 else None)
-        for i, (key, label, _) in enumerate(contents(noisy.folder)[:50])
+    ids, truth = np.arange(50), noisy.column("truth")
+    decided = np.where(ids % 10, truth[ids], DROPPED)
+    with closing(Store(tmp_path / "decisions.db", writable=True)) as store, store.transaction():
+        Verdicts(noisy, store, {}).add(ids, decided)
+    # A changed label needs no mark to count as checked.
+    rows = [
+        {"key": key, "label": [*noisy.classes, ""][label], "verified": label == noisy.labels[i]}
+        for i, label, (key, *_) in zip(ids, decided, contents(noisy.folder), strict=False)
     ]
-    with closing(Decisions(tmp_path / "decisions.db", create=True)) as decisions, decisions.transaction():
-        decisions.add(decided, sampled=False)
-    table = save(tmp_path / "t.csv", [{"key": d.key, "label": d.label, "verified": True} for d in decided])
+    table = save(tmp_path / "t.csv", rows)
     succeeds("relabel", noisy.folder, table, tmp_path / "corrected", "--partial")
 
     a, b = tmp_path / "a", tmp_path / "b"
     reviewed = f"data.train={noisy.folder}", f"data.decisions={tmp_path / 'decisions.db'}"
-    succeeds("run", *frozen, *reviewed, f"out={a}")
+    assert re.search(
+        r"[1-9]\d* kept, [1-9]\d* relabelled, 5 dropped",
+        succeeds("run", *frozen, *reviewed, f"out={a}").output,
+    )
     succeeds("run", *frozen, f"data.train={tmp_path / 'corrected'}", f"out={b}")
-    assert {decision.verdict for decision in decided} == {"keep", "relabel", "drop"}
     assert dataset_at(a).table() == dataset_at(b).table()
     assert read_rows(a / "audit/samples.csv") == read_rows(b / "audit/samples.csv")
 

@@ -40,5 +40,37 @@ def run(scraped_run, tmp_path):
     return shutil.copytree(scraped_run, tmp_path / "run")
 
 
+@pytest.fixture
+def photos(scraped_run, tmp_path):
+    return shutil.copytree(scraped_run.parent / "photos", tmp_path / "photos")
+
+
+@pytest.fixture
+def own_run(run, photos):
+    """A run whose source the test may change."""
+    succeeds("run", run, f"data.train={photos}")
+    return run
+
+
+@pytest.fixture
+def open_page(browser):
+    """The test fails if a page asks for anything beyond its server, or a script raises."""
+    faults, context = [], browser.new_context()
+
+    def opened(review, place=""):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on(
+            "request",
+            lambda request: request.url.startswith((review.root, "data:")) or faults.append(request),
+        )
+        page.goto(review.url + place)
+        return page
+
+    yield opened
+    context.close()
+    assert not faults
+
+
 def true_class(card):
     return card["key"].split("/")[-1].split("-")[0]

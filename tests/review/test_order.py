@@ -5,7 +5,7 @@ import pytest
 
 from rcal_dist.distributed.world import alone
 from rcal_dist.job.neighbors import group_rows
-from rcal_dist.method.estimate.sample_order import SampleOrder
+from rcal_dist.method.estimate.sample_order import SampleOrder, rates_by_label
 from rcal_dist.method.groups.grouping import Clues
 from rcal_dist.review.likeness import Likeness
 from rcal_dist.review.priority import in_order
@@ -39,7 +39,7 @@ def test_the_random_checks_chances_are_those_that_it_states():
     totals, rare = [], []
     for _ in range(200):
         sample_order = SampleOrder(
-            random.integers(2**64, size=2000, dtype=np.uint64), labels, np.bincount(labels)
+            random.integers(2**64, size=2000, dtype=np.uint64), rates_by_label(labels, np.bincount(labels))
         )
         sampled = sample_order.keys.argsort().argsort() < 100
         chosen, chance, _ = sample_order.sample(sampled, labels[:, None])

@@ -3,57 +3,22 @@
 import shlex
 import shutil
 
-import pytest
 from playwright.sync_api import expect
 
 from rcal_dist.data.run_datasets import dataset_at
+from tests.support.browser import pick, press, shown_keys, take_steps
 from tests.support.commands import succeeds
 from tests.support.datasets import labels
 from tests.support.images import HOSTILE_CLASSES, picture, write_file
 from tests.support.review import reviewing
 
 
-@pytest.fixture
-def open_page(browser):
-    """The test fails if a page asks for anything beyond its server, or a script raises."""
-    faults, context = [], browser.new_context()
-
-    def opened(review, place=""):
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on(
-            "request",
-            lambda request: request.url.startswith((review.root, "data:")) or faults.append(request),
-        )
-        page.goto(review.url + place)
-        return page
-
-    yield opened
-    context.close()
-    assert not faults
-
-
-def shown_keys(page):
-    expect(page.locator("#grid figure").first).to_be_visible()
-    return page.locator("#grid .key").all_inner_texts()
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def pick(page, text):
-    expect(page.locator("#picker")).to_be_visible()
-    page.keyboard.type(text)
-    page.keyboard.press("Enter")
-
-
 def test_reviewing_restarting_and_retraining(open_page, run):
     with reviewing(run) as review:
         page = open_page(review, "#kind=mislabelled")
         keys, suggested = shown_keys(page), page.locator("#grid .suggested").nth(2).inner_text().split()[2]
-        press(page, "k", "d", "a", "d", "z", "r")
+        take_steps(page, "k", "d", "a", "d", "z")
+        press(page, "r")
         pick(page, "GRE")
         expect(page.locator("#grid .verdict")).to_have_text(
             ["Kept", "Dropped", f"Now {suggested}", "Now green"]
@@ -97,8 +62,10 @@ def test_junk_goes_in_bulk_by_mouse_and_comes_back_by_undo(open_page, run):
 
         page.goto(review.url + "#kind=all")
         shown_keys(page)
-        press(page, "Control+a", "Control+a", "k")
-        expect(page.locator("#heading")).to_have_text("No image matches.")
+        press(page, "Control+a", "Control+a")
+        expect(page.locator("#chosen")).to_contain_text("of them not shown")
+        take_steps(page, "k")
+        assert review.cards(kind="all") == []
 
 
 def test_a_second_tab_does_not_overrule_the_first_unawares(open_page, run):
@@ -118,13 +85,13 @@ def test_the_enlarged_view_and_the_random_check(open_page, run):
         keys = shown_keys(page)
         press(page, "e")
         expect(page.locator("#enlarged h3")).to_have_count(2)
-        press(page, "a")
+        take_steps(page, "a")
         expect(page.locator("#enlarged .key")).to_have_text(keys[1])
         press(page, "Escape")
         page.click("text=Random check")
         expect(page.locator("#sample-card img")).to_be_visible()
         assert page.inner_text("#sample-card") in ("red", "green", "blue", "grey")
-        press(page, *"kksk")
+        take_steps(page, *"kksk")
         expect(page.locator("#estimate")).to_contain_text("of the labels are wrong")
         expect(page.locator("#progress")).to_contain_text("4 decided")
 
@@ -174,7 +141,7 @@ def test_searching_by_words_and_dropping_the_matches(named_run, open_page, tmp_p
         expect(page.locator("#heading")).to_contain_text("12 images. They look more like", timeout=60_000)
         assert sorted(shown_keys(page)) == sorted(f"grey/junk-{number}.png" for number in range(12))
         press(page, "Control+a", "d")
-        expect(page.locator("#message")).to_have_text("Dropped 12 images.")
+        expect(page.locator("#message")).to_contain_text("Dropped 12 images.")
         assert len(review.cards(kind="all", state="decided")) == 12
 
         reds = [card["key"] for card in review.cards(kind="all", words="red")]

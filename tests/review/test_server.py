@@ -50,8 +50,9 @@ def test_filters_agree_with_the_audits_table(review, scraped_run):
     wrong = [row for row in rows if row["issue"] == "mislabelled"]
     assert keys(review.cards(kind="all")) == keys(rows)
     assert keys(review.cards(kind="mislabelled")) == keys(wrong) <= keys(review.cards()) != set()
-    pair = review.api("about")["pairs"][0]
+    pair = review.api("pairs")[0]
     expected = Counter((row["label"], row["suggested_label"]) for row in wrong)
+    assert pair["count"] == len(review.cards(label=pair["label"], suggested=pair["suggested"]))
     found = review.cards(kind="mislabelled", label=pair["label"], suggested=pair["suggested"])
     assert (
         len(found) == expected[CLASSES[pair["label"]], CLASSES[pair["suggested"]]] == max(expected.values())
@@ -77,7 +78,7 @@ def test_it_answers_only_its_own_page_and_only_with_the_runs_images(review):
     assert review.root.startswith("http://127.0.0.1:")
     for path in "", "static/main.js", "api/about", "pictures/small/0", "decisions.csv":
         assert (review.request(path)[0], review.request(path, token="é")[0]) == (200, 403)
-    drop = {"verdict": "drop", "matching": {}}
+    drop = {"verdict": "drop", "images": [[0, 0]]}
     for headers in (
         {"Host": "other.example"},
         {"Origin": "http://other.example"},
@@ -88,7 +89,7 @@ def test_it_answers_only_its_own_page_and_only_with_the_runs_images(review):
     for path in "pictures/small/99999", "pictures/small/-1", "static/..%2Fserver.py":
         assert review.request(path)[0] == 404
     assert review.request("api/decide", {"verdict": "relabel", "label": 99, "images": [[0, 0]]})[0] == 409
-    assert review.api("progress")["undo"] is None
+    assert review.api("steps")["steps"] == []
 
 
 def test_it_starts_without_torch():
@@ -101,9 +102,9 @@ def test_two_servers_lose_nothing_to_each_other_or_to_a_kill(run):
         first, second, *_ = one.cards()
         dropped = one.decide("drop", [first])
         late = two.decide("keep", [first, second])
-        assert (late["count"], late["stale"]) == (1, 1)
+        assert (late["count"], late["stale"]) == (1, [first["id"]])
         overruled = two.decide("accept", [card for card in late["cards"] if card["id"] == first["id"]])
-        assert one.api("undo", {"action": overruled["action"]})["cards"] == dropped["cards"]
+        assert one.api("undo", {"action": overruled["step"]["action"]})["cards"] == dropped["cards"]
     with reviewing(run) as again:
         assert [keys(again.cards(state=state)) for state in ("drop", "keep")] == [
             {first["key"]},
@@ -127,9 +128,9 @@ def test_decisions_outlive_repacking_and_name_the_users_files(run, scraped_run, 
     assert Counter(row["decision"] for row in exported)["drop"] == 12
     assert all(Path(row["path"]).is_file() for row in exported)
 
-    (photos / "grey/junk-0.png").rename(photos / "red/junk-renamed.png")
-    output = succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}").output
-    assert "13 dropped" in output, "the junk, and one copy"
+    (photos / "grey/junk-0.png").rename(photos / "grey/junk-renamed.png")
+    output = succeeds("run", run).output
+    assert "12 dropped. Exact copies of those that stay are left out: 1" in output
     trained = labels(dataset_at(run).folder)
     assert len(trained) == 220 and all(true_class({"key": key}) == label for key, label in trained.items())
     with reviewing(run.rename(tmp_path / "moved")) as review:
@@ -180,7 +181,7 @@ def test_the_random_check_hides_the_suggestion_and_corrects_the_estimate(run):
 def test_only_what_the_random_check_showed_counts_and_it_stays(run):
     with reviewing(run) as review:
         drawn = review.api("sample")["cards"]
-        review.api("decide", {"verdict": "keep", "matching": {"kind": "all", "label": CLASSES.index("red")}})
+        review.decide_all("keep", kind="all", label=CLASSES.index("red"))
         assert review.api("estimate")["checked"] == 0
         cards = review.api("sample")["cards"][:52]
         assert keys(cards) == keys(drawn[:52]), "nobody has looked at those"
@@ -188,14 +189,17 @@ def test_only_what_the_random_check_showed_counts_and_it_stays(run):
             review.api("skip", {"image": card["id"]})
         answered = [card for place, card in enumerate(cards) if place % 4]
         tell_the_truth(review, answered, sampled=True)
-        before = review.api("estimate")
-    assert before["checked"] == 39 and 0 < before["narrowest"] < np.ptp(before["estimate"]) + 0.01
-    assert "junk" in map(true_class, answered)
+        assert review.api("estimate")["checked"] == 39
+        while "junk" not in map(true_class, answered):  # A drop takes its image out of the next run.
+            tell_the_truth(review, more := review.api("sample")["cards"][:5], sampled=True)
+            answered += more
+        before, waiting = review.api("estimate"), review.api("sample")["cards"]
+    assert before["checked"] == len(answered) and 0 < before["narrowest"] < np.ptp(before["estimate"]) + 0.01
     succeeds("run", run, f"data.decisions={run / 'review/decisions.sqlite'}")
     with reviewing(run) as review:
-        assert not keys(review.api("sample")["cards"]) & keys(cards)
+        assert review.api("sample")["cards"][:20] == waiting[:20], "it goes on in its first order"
         after = review.api("estimate")
-    assert after["checked"] == 39 and after["wrong"] == pytest.approx(before["wrong"], abs=0.5)
+    assert after["checked"] == len(answered) and after["wrong"] == pytest.approx(before["wrong"], abs=0.5)
 
 
 def test_an_audit_of_ones_own_embeddings_is_reviewed_too(scraped_run, tmp_path):

@@ -44,6 +44,9 @@ class Review:
             "decide", {"verdict": verdict, "images": [[c["id"], c["action"]] for c in cards], **more}
         )
 
+    def decide_all(self, verdict, **query):
+        return self.decide(verdict, self.api("matching", **query))
+
     def kill(self):
         self.process.kill()
         self.process.communicate()

@@ -1,49 +1,51 @@
-// A class as its clusters, so that a group of junk goes in one action.
+// A class as its clusters, so that a group of junk goes in one action. A decided row stays in place.
 
-import { decide } from "./decide.js?token={{token}}";
-import { $, about, api, className, count, element, go, images, inTurn, picture } from "./page.js?token={{token}}";
+import { act } from "./actions.js?token={{token}}";
+import { showState, takeStates } from "./cards.js?token={{token}}";
+import { enlarge } from "./enlarged.js?token={{token}}";
+import { $, about, api, button, className, count, element, go, images, picture } from "./page.js?token={{token}}";
 import { pickClass } from "./picker.js?token={{token}}";
 
-let label;
+let rows = [];
 
-export async function show(place) {
-  label = place.label ?? label ?? about.counts.indexOf(Math.max(...about.counts));
-  $("#clusters .choose-class").textContent = `Label: ${className(label)}`;
+export function clear() {
+  rows = [];
   $("#cluster-list").replaceChildren(element("p", { className: "faint" }, "Grouping…"));
-  await draw();
 }
 
-async function draw() {
-  const rows = (await api(`clusters/${label}`)).map(row).filter(Boolean);
-  $("#cluster-list").replaceChildren(...(rows.length ? rows : ["Every image under this label is settled."]));
+export async function show({ label = about.counts.indexOf(Math.max(...about.counts)) }) {
+  $("#clusters .choose-class").textContent = `Label: ${className(label)}`;
+  rows = (await api(`clusters/${label}`)).map((cluster, number) => row(cluster, { label, cluster: number })).filter(Boolean);
+  $("#cluster-list").replaceChildren(...(rows.length ? rows.map((each) => each.article) : ["Every image under this label is settled."]));
+  changed([]);
 }
 
-function row({ open, flagged, ids }, cluster) {
-  const matching = { label, cluster, kind: "all" };
-  const button = (text, className, task) => element("button", { className, onclick: () => inTurn(task) }, text);
-  const settle = (verdict, label) => decide({ matching }, verdict, { label }).then(draw);
-  const relabel = () => pickClass().then((chosen) => chosen !== null && settle("relabel", chosen));
-  return open && element(
-    "article",
-    {},
-    element(
-      "div",
-      { className: "filters" },
-      element("b", {}, images(open)),
-      element("small", {}, `${count(flagged)} flagged${open > ids.length ? `, ${ids.length} shown` : ""}`),
-      button("Look at all", "", () => go({ screen: "suspects", ...matching })),
-      button("Keep all", "keep", () => settle("keep")),
-      button("Relabel all…", "relabel", relabel),
-      button("Drop all", "drop", () => settle("drop")),
-    ),
-    element("div", { className: "strip" }, ...ids.map((id) => picture(id))),
-  );
+function row({ members, flagged, cards }, filter) {
+  const open = () => members.filter((member) => !member.verdict);
+  const decide = (text, verdict) => button(text, () => act(verdict, { cards: open() }), verdict);
+  const buttons = [decide("Keep all", "keep"), decide("Relabel all…", "relabel"), decide("Drop all", "drop")];
+  const figures = cards.map((card) => element("figure", { onclick: () => enlarge(card) }, picture(card.id)));
+  const [size, unseen] = [element("b"), members.length > cards.length ? `, ${cards.length} shown` : ""];
+  const look = button("Look at all", () => go({ screen: "suspects", kind: "all", ...filter }));
+  const head = element("div", { className: "filters" }, size, element("small", {}, `${count(flagged)} flagged${unseen}`), look, ...buttons);
+
+  function update(states) {
+    takeStates([...members, ...cards], states);
+    cards.forEach((card, place) => showState(figures[place], card));
+    size.textContent = open().length ? images(open().length) : "Settled";
+    for (const each of buttons) each.disabled = !open().length;
+  }
+  return members.length && { update, members, article: element("article", {}, head, element("div", { className: "strip" }, ...figures)) };
 }
 
-export const undone = draw;
-export const keys = {};
+export const changed = (states) => rows.forEach((each) => each.update(states));
+
+export function undone(states) {
+  const known = new Set(rows.flatMap((each) => each.members.map((member) => member.id)));
+  return states.some((state) => !known.has(state.id));
+}
 
 $("#clusters .choose-class").onclick = async () => {
-  const chosen = await pickClass();
-  if (chosen !== null) go({ screen: "clusters", label: chosen });
+  const label = await pickClass({ title: "Show the clusters of" });
+  if (label !== null) go({ screen: "clusters", label });
 };

@@ -1,23 +1,44 @@
 // The random check: one image at a time, with the model's opinion hidden.
 
-import { decide } from "./decide.js?token={{token}}";
-import { $, api, className, count, element, picture, say, tile } from "./page.js?token={{token}}";
-import { pickClass } from "./picker.js?token={{token}}";
+import { largePicture } from "./cards.js?token={{token}}";
+import { $, api, className, count, element, inTurn, picture, say, tile } from "./page.js?token={{token}}";
 
-let [cards, asked] = [[], 0];
+let [cards, shown, asked] = [[], null, 0];
+
+export function clear() {
+  cards = [];
+  $("#sample-card").replaceChildren();
+}
 
 export async function show() {
   cards = (await api("sample")).cards;
   draw();
+  if (!cards.length) $("#sample-card").append("None are left.");
+  changed([]);
 }
 
 function draw() {
   const [card, following] = cards;
-  const caption = card && element("figcaption", {}, element("b", { className: "label" }, className(card.label)));
-  $("#sample-card").replaceChildren(card ? element("figure", {}, caption, picture(card.id, "large")) : "None are left.");
+  if (!card) return clear();
+  shown = largePicture(card.id);
+  $("#sample-card").replaceChildren(element("figure", {}, element("figcaption", {}, element("b", { className: "label" }, className(card.label))), shown));
   if (following) new Image().src = picture(following.id, "large").src;
-  showEstimate().catch((error) => say(error.message, true)); // Not awaited: the next image comes first.
 }
+
+export function target() {
+  const own = cards;
+  function onward() {
+    if (own !== cards) return;
+    cards.shift();
+    draw();
+    if (!cards.length) inTurn(show);
+  }
+  return { cards: cards.slice(0, 1), onward, shownAt: shown?.shownAt, sampled: true };
+}
+
+// Not in turn: the next answer comes first.
+export const changed = () => showEstimate().catch((error) => say(error.message, { failed: true }));
+export const undone = () => true;
 
 async function showEstimate() {
   const turn = ++asked;
@@ -38,30 +59,5 @@ async function showEstimate() {
     : `${floor}, so more answers gain little, unless they show an error.`;
   $("#estimate-note").textContent = before
     ? earlier + outlook
-    : "There is no estimated accuracy to narrow: that takes a finished run without a test set.";
+    : "There is no estimated accuracy to narrow: that takes a finished run with these classes, and without a test set.";
 }
-
-async function onward() {
-  cards.shift();
-  await (cards.length > 1 ? draw() : show());
-}
-
-async function answer(verdict, label) {
-  if (!cards.length) return;
-  await decide({ cards: cards.slice(0, 1) }, verdict, { label, sampled: true });
-  await onward();
-}
-
-async function skip() {
-  if (!cards.length) return;
-  await api("skip", { body: { image: cards[0].id } });
-  await onward();
-}
-
-export const undone = show;
-export const keys = {
-  k: () => answer("keep"),
-  d: () => answer("drop"),
-  r: () => pickClass().then((label) => label !== null && answer("relabel", label)),
-  s: skip,
-};
