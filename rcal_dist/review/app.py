@@ -137,7 +137,7 @@ def make_app(review: ReviewData) -> FastAPI:
     @app.get("/api/sample")
     def sample(request: Request) -> Json:
         with current(request):
-            hidden = {"suggested": None, "reason": ""}
+            hidden = {"suggested": None, "reason": "", "flagged": False}
             return {
                 "cards": [card | hidden for card in cards.cards(board.listing, board.random_check.next(PAGE))]
             }
@@ -163,7 +163,7 @@ def make_app(review: ReviewData) -> FastAPI:
                 "count": int(possible.sum()) - len(stale),
                 "stale": stale.tolist(),
                 "impossible": int((~possible).sum()),
-                "open_copies": int(board.verdicts.open[changed].sum()),
+                "open_copies": changed[board.verdicts.open[changed]].tolist(),
             }
 
     @app.post("/api/skip")

@@ -41,14 +41,15 @@ class Board:
     def decide(
         self, ids: Ids, seen: Ids, labels: NDArray[np.integer], sampled: bool
     ) -> tuple[int | None, Ids, Ids]:
-        """Give each image a class or DROPPED, unless its `action` is no longer the one `seen`.
+        """Give each image a class or DROPPED, unless it was decided otherwise since the action `seen`.
 
         Returns the action, the ids that may have changed, and those that were skipped for that reason.
         """
         revision = self.revision
         with self.store.transaction():
             self.refresh()
-            fresh = (self.verdicts.action[ids] == seen) & (self.revision == revision)
+            agreed = (self.verdicts.action[ids] == seen) | (self.verdicts.decided[ids] == labels)
+            fresh = agreed & (self.revision == revision)
             action = self.verdicts.add(ids[fresh], labels[fresh], sampled) if fresh.any() else None
             if sampled:
                 self.random_check.begin()

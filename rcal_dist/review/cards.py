@@ -43,6 +43,7 @@ def _card(listing: Listing, image: int) -> dict[str, Any]:
         "label": label,
         "suggested": other if suggests else None,
         "reason": _reason(found, label, suggests, listing.verdicts.classes, _looks_like(listing, image)),
+        "flagged": bool(listing.flagged[image]),
         "group": int(listing.group[image]),
         "thing": found["group"],
         "quality": f"{KINDS[kind]}, {found['width']} × {found['height']}" if kind else "",

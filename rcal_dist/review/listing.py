@@ -24,6 +24,7 @@ class Filter(BaseModel):
     kind: Literal[
         "suspect",
         "new",
+        "unflagged",
         "mislabelled",
         "outlier",
         "duplicate",
@@ -175,6 +176,7 @@ class Listing:
         found, labels, decided = self.found, self.labels, self.verdicts.decided
         kinds = {
             "suspect": lambda: self.suspect | (decided != UNDECIDED),
+            "unflagged": lambda: ~self.flagged,
             "new": lambda: self.new,
             "mislabelled": lambda: found["mislabelled"],
             "outlier": lambda: found["outlier"],

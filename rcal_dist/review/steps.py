@@ -33,7 +33,7 @@ def history(store: Store, image: int) -> list[tuple[float, str | None, bool]]:
 
 def _in_words(store: Store, action: int) -> str:
     if change := store.db.execute("SELECT was, name FROM classes WHERE action = ?", [action]).fetchone():
-        return "Changed the class {} to {}.".format(*change) if change[0] else f"Added the class {change[1]}."
+        return "The class {} became {}.".format(*change) if change[0] else f"Added the class {change[1]}."
     query = "SELECT count(), min(key), count(DISTINCT label), min(label), sum(label = was) FROM decisions"
     count, key, labels, label, kept = store.db.execute(f"{query} WHERE action = ?", [action]).fetchone()
     images = key if count == 1 else f"{count:,} images"

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ import timm
 import torch
 
 import rcal_dist
+from rcal_dist.data.dataset import Dataset
+from rcal_dist.data.run_datasets import dataset_at
 from tests.release.conftest import only
 from tests.release.record import ADAPTED, FROZEN, RUN_SETTINGS
 from tests.support.commands import succeeds
@@ -232,3 +236,23 @@ mlflow.pyfunc.load_model("export/mlflow").predict(pandas.DataFrame({"image": ima
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert_predicts_as_released(pd.read_csv("found.csv"))
+
+
+@only("0.2")
+def test_old_decisions_on_exact_copies_hold(release):
+    """Then a row stood for all copies of an image. The release's own file gets three more."""
+    for name in "2.png", "3.png":
+        shutil.copy(f"images/blue/{name}", f"images/blue/copy of {name}")
+    succeeds("pack", "images", "with copies")
+    hashes = {row["key"]: row["hash"] for row in Dataset(Path("with copies")).table().to_pylist()}
+    rows = [("blue/2.png", "blue"), ("blue/copy of 2.png", None), ("blue/3.png", None)]
+    with closing(sqlite3.connect(path := Path("frozen/review/decisions.sqlite"))) as db, db:
+        for key, label in rows:
+            action = db.execute("INSERT INTO actions VALUES (NULL, 1, 0, NULL)").lastrowid
+            image = np.uint64(hashes[key]).view(np.int64).item()
+            db.execute("INSERT INTO decisions VALUES (?, ?, ?, 'blue', ?)", [action, image, key, label])
+    before = path.read_bytes()
+    succeeds("embed", *FROZEN, "data.train=with copies", f"data.decisions={path}", "out=new")
+    left_out = hashes.keys() - labels(dataset_at(Path("new")).folder).keys()
+    assert left_out == {"blue/1.png", "blue/copy of 2.png", "blue/3.png", "blue/copy of 3.png"}
+    assert path.read_bytes() == before

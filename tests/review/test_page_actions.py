@@ -123,7 +123,7 @@ def test_the_images_in_conflict_are_offered(open_page, review):
     press(page, *["Shift+ArrowRight"] * 3)
     take_steps(page, "d")
     assert list(map(decided(review).get, keys[:5])) == ["drop", "keep", "keep", "drop", None]
-    expect(page.locator("#conflicts img")).to_have_count(2)
+    expect(page.locator("#offers img")).to_have_count(2)
     page.click("text=Overrule: drop 2 images")
     expect(page.locator("#message")).to_have_text("Dropped 2 images.")
     assert decided(review) == dict.fromkeys(keys[:4], "drop")
@@ -135,6 +135,15 @@ def test_the_images_in_conflict_are_offered(open_page, review):
     page.click("text=Overrule: keep 1 image")
     expect(page.locator("#estimate .tile", has_text="checked").locator("b")).to_have_text("1")
     assert decided(review) == dict.fromkeys(keys[:4], "drop") | {asked[0]["key"]: "keep"}
+
+
+def test_the_copies_of_a_dropped_image_are_offered_and_not_taken(open_page, review):
+    page = open_page(review, "#kind=duplicate&label=0")
+    keys = shown_keys(page)
+    take_steps(page, "d")
+    assert decided(review) == {keys[0]: "drop"}
+    page.click("text=Drop 1 image too")
+    expect(page.locator("#grid .verdict")).to_have_text(["Dropped"] * 2)
 
 
 def test_a_pair_has_one_count_and_a_list_has_an_end(open_page, review):
@@ -193,7 +202,7 @@ def test_classes_change_in_one_tab_and_no_other_relabels_by_an_old_number(open_p
         "red",
         "yellow",
     ]
-    other.locator(".step", has_text="grey to dark").get_by_text("Undo").click()
+    other.locator(".step", has_text="grey became dark").get_by_text("Undo").click()
     expect(other.locator(".step")).to_have_count(3)
     assert review.api("about")["classes"] == ["grey", "green", "red", "yellow"]
 

@@ -9,7 +9,7 @@ from rcal_dist.data.decisions.store import Store
 from rcal_dist.data.made_datasets import MadeDatasets
 from rcal_dist.errors import UserError
 from rcal_dist.storage.layout import DECISIONS_FILE
-from rcal_dist.storage.run_folder import command
+from rcal_dist.storage.run_folder import command, shortened
 
 
 def other_files(config: Config) -> list[Path]:
@@ -37,7 +37,7 @@ def own_file(config: Config) -> Path:
             with own.transaction():
                 copied = own.take_from(other)
             if copied:
-                say(f"decisions: copied from {file}")
+                say(f"decisions: copied from {shortened(file)}")
     return path
 
 

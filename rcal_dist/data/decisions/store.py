@@ -100,7 +100,7 @@ class Store:
                     original.backup(self.db)
             self.db.execute("PRAGMA synchronous = EXTRA")
             with self.transaction():
-                self._prepare(path)
+                self._prepare(path, create=writable or not path)
         except sqlite3.Error as error:
             raise UserError(f"{path} cannot be opened as rcal's decisions: {error}.") from None
 
@@ -187,8 +187,8 @@ class Store:
     def close(self) -> None:
         self.db.close()
 
-    def _prepare(self, path: Path | None) -> None:
-        if not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
+    def _prepare(self, path: Path | None, create: bool) -> None:
+        if create and not self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
             for statement in SCHEMA:
                 self.db.execute(statement)
         if self._pragma("application_id") != APPLICATION_ID:

@@ -58,28 +58,37 @@ function send(verdict, { cards, sampled }, label) {
     const lacking = verdict === "keep" ? "no label to keep" : "no suggestion";
     const notes = [
       result.impossible && `${images(result.impossible)} had ${lacking}.`,
-      verdict === "drop" && result.open_copies && `Exact copies that are still open: ${count(result.open_copies)}.`,
       result.stale?.length && `Another tab had decided ${images(result.stale.length)}.`,
     ].filter(Boolean);
     say([result.step?.text, ...notes].filter(Boolean).join(" "), { ids: result.step?.ids, failed: result.impossible || result.stale?.length });
-    const stale = new Set(result.stale);
-    if (stale.size) offer(verdict, { cards: result.cards.filter((card) => stale.has(card.id)), sampled }, label);
+    const among = (ids) => {
+      const wanted = new Set(ids);
+      return result.cards.filter((card) => wanted.has(card.id));
+    };
+    if (result.stale?.length) offerToOverrule(verdict, { cards: among(result.stale), sampled }, label);
+    if (verdict === "drop" && result.open_copies.length) {
+      offer("Exact copies of what you dropped are still open.", `Drop ${images(result.open_copies.length)} too`, "drop", { cards: among(result.open_copies) });
+    }
   });
 }
 
-// The images that another tab had decided meanwhile.
-function offer(verdict, target, label) {
+function offerToOverrule(verdict, target, label) {
   const what = { keep: "keep", accept: "accept the suggestion for", drop: "drop", relabel: `relabel as ${className(label)}` };
   const theirs = new Set(target.cards.map((card) => (card.decided === null ? card.verdict ? "dropped" : "reopened" : `labelled ${className(card.decided)}`)));
+  offer(`In the other tab: ${[...theirs].slice(0, 3).join(", ")}.`, `Overrule: ${what[verdict]} ${images(target.cards.length)}`, verdict, target, label);
+}
+
+// A further step on other images, which are shown beside its button. It waits for an answer.
+function offer(text, answer, verdict, target, label) {
   const row = element(
     "div",
     { className: "filters notice" },
     ...pictures(target.cards.slice(0, 12).map((card) => card.id)),
-    `In the other tab: ${[...theirs].slice(0, 3).join(", ")}.`,
-    button(`Overrule: ${what[verdict]} ${images(target.cards.length)}`, () => (row.remove(), send(verdict, target, label)), "overrule"),
+    text,
+    button(answer, () => (row.remove(), send(verdict, target, label))),
     button("Leave it", () => row.remove()),
   );
-  $("#conflicts").append(row);
+  $("#offers").prepend(row);
 }
 
 async function relabelAsNew(name, target) {
@@ -97,6 +106,7 @@ export function undo(action) {
   return save("undo", [], "undo", body, (result) => {
     if (steps.includes(action)) steps.splice(steps.indexOf(action), 1);
     say(result.step ? `Undone: ${result.step.text}` : "There was nothing to undo.", { ids: result.step?.ids });
+    $("#offers").replaceChildren();
     tell("undone", result.cards);
   });
 }
@@ -126,5 +136,5 @@ function save(command, cards, path, body, report) {
   });
 }
 
-addEventListener("classeschange", () => $("#conflicts").replaceChildren());
+addEventListener("classeschange", () => $("#offers").replaceChildren());
 addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());

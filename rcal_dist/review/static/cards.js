@@ -15,7 +15,7 @@ export const caption = (card) =>
     element("b", { className: "label" }, className(card.label)),
     element("span", { className: card.suggested === null ? "faint" : "suggested" }, card.reason),
     card.quality && element("small", {}, card.quality),
-    element("small", { className: "key" }, card.key),
+    element("small", { className: "key", title: card.key }, card.key),
   );
 
 export function showState(figure, card) {

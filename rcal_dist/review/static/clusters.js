@@ -24,7 +24,7 @@ function row({ members, flagged, cards }, filter) {
   const open = () => members.filter((member) => !member.verdict);
   const decide = (text, verdict) => button(text, () => act(verdict, { cards: open() }), verdict);
   const buttons = [decide("Keep all", "keep"), decide("Relabel all…", "relabel"), decide("Drop all", "drop")];
-  const figures = cards.map((card) => element("figure", { onclick: () => enlarge(card) }, picture(card.id)));
+  const figures = cards.map((card) => element("figure", { className: card.flagged ? "flagged" : "", onclick: () => enlarge(card) }, picture(card.id)));
   const [size, unseen] = [element("b"), members.length > cards.length ? `, ${cards.length} shown` : ""];
   const look = button("Look at all", () => go({ screen: "suspects", kind: "all", ...filter }));
   const head = element("div", { className: "filters" }, size, element("small", {}, `${count(flagged)} flagged${unseen}`), look, ...buttons);

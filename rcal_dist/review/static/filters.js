@@ -38,6 +38,7 @@ export function heading(filter, shown, total) {
     : searched ? `They look more like “${filter.words}” than like any class. Select all, to decide them together.`
     : "cluster" in filter ? "The cluster's centre comes first."
     : filter.kind === "duplicate" ? "Copies stand side by side. Of exact copies, one is used: the last that you keep."
+    : filter.kind === "unflagged" ? "The clean copy keeps these, unless you decide on them."
     : filter.kind === "group" ? "Shots of one thing stand side by side. In training, they share a weight."
     : filter.order === "surest" ? "The likeliest wrong labels come first."
     : "Rare classes and close calls come first, because training already ignores the plain cases.";
@@ -57,6 +58,6 @@ $("#suspects .choose-class").onclick = async () => {
 };
 $("[name=words]").onkeydown = ({ key, target }) => {
   const words = target.value.trim();
-  if (key === "Enter") go({ screen: "suspects", label: route().label, words, kind: words && "all" });
+  if (key === "Enter") go({ screen: "suspects", label: route().label, words, kind: route().kind === "unflagged" ? "unflagged" : words && "all" });
 };
 $("#back").onclick = () => history.back();

@@ -24,7 +24,8 @@ export async function show() {
 function showCleanCommand() {
   $("#clean").textContent = about.clean + [...$("#clean-options").children].map((menu) => menu.value).join("");
   const flagged = `${images(progress.flagged)} that nobody has decided on ${progress.flagged === 1 ? "is" : "are"} flagged.`;
-  $("#clean-note").textContent = `${flagged} Run this in a terminal. It writes a new folder, and never changes your own.`;
+  const others = element("a", { href: "#screen=suspects&kind=unflagged&order=surest" }, "Those that are not flagged");
+  $("#clean-note").replaceChildren(`${flagged} `, others, " stay. The command writes a new folder, and never changes your own.");
 }
 
 async function addSteps() {
