@@ -22,7 +22,7 @@ from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import SKIPPED, Dataset, write_dataset
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.loading.sampler import Sampler
-from rcal_dist.data.transforms.central import central_view
+from rcal_dist.data.transforms.central import View
 from rcal_dist.ingest.pack import pack
 from rcal_dist.ingest.sources import list_sources
 
@@ -96,7 +96,7 @@ def first_batch(folder: Path) -> tuple[float, float]:
     dataset, settings = Dataset(folder), Data(train=folder)
     ids = Sampler(dataset.column("shard"), 256, seed=0).ids(0)
     reader = open_reader(dataset, settings)
-    assert len([central_view(reader.read(i), 224, 1) for i in ids.tolist()]) == len(dataset.labels[ids])
+    assert len([View(224).of(reader.read(i)) for i in ids.tolist()]) == len(dataset.labels[ids])
     return time.perf_counter() - started, megabytes("VmHWM:") - before
 
 

@@ -1,6 +1,6 @@
 """A first `rcal run quickstart` on `vegetables`, beside its two models' bare forward passes.
 
-    python -m benchmarks.speed.first_run DATA [key=value ...]
+    python -m benchmarks.speed.first_run DATA [key=value ...] [--images N]
 
 The run is a new process with an empty cache, from the table to the report. The weights are on disk already.
 The bare passes are on resident tensors, half of them before the run and half after it.
@@ -45,9 +45,11 @@ def timed_run(settings: list[str]) -> float:
         return time.perf_counter() - started
 
 
-def main(data: Path, settings: list[str]) -> None:
-    table = data / "vegetables" / "train.csv"
-    settings, images = [f"data.train={table}", *settings], len(pd.read_csv(table))
+def main(data: Path, settings: list[str], most: int | None, work: Path) -> None:
+    rows = pd.read_csv(data / "vegetables" / "train.csv").sample(frac=1, random_state=0)[:most]
+    paths = [(data / "vegetables" / path).absolute() for path in rows.path]
+    rows.assign(path=paths)[["path", "label"]].to_csv(table := work / "labels.csv", index=False)
+    settings, images = [f"data.train={table}", *settings], len(rows)
     config = load_config("quickstart", settings)
     process.keep_freed_memory()
     models = Encoder(config.model.name, config.data.image_size, True), ImageText(config.text.model)
@@ -65,4 +67,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="holds vegetables; see docs/results.md")
     parser.add_argument("settings", nargs="*", help="key=value, for the run")
-    main(**vars(parser.parse_intermixed_args()))
+    parser.add_argument("--images", dest="most", type=int, help="fewer are quicker, and give a worse ratio")
+    with tempfile.TemporaryDirectory() as folder:
+        main(**vars(parser.parse_intermixed_args()), work=Path(folder))

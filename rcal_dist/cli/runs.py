@@ -72,9 +72,14 @@ for _stage in STAGE_HELP:
 
 @app.command()
 def audit(
-    embeddings: Annotated[Path, Argument(metavar="EMBEDDINGS.npy", help="[N, D] numbers, of any scale.")],
-    labels: Annotated[Path, Argument(metavar="LABELS.csv", help="A table with a row for each embedding.")],
+    embeddings: Annotated[
+        Path, Argument(metavar="EMBEDDINGS", help="[N, D] numbers: .npy, .npz, .safetensors, Parquet or CSV.")
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="Where samples.csv and classes.csv go.")],
+    labels: Annotated[
+        Path | None,
+        Argument(metavar="[LABELS.csv]", help="A row for each embedding, unless their file has the labels."),
+    ] = None,
     label_column: Annotated[str, Option(help="The table's labels.")] = "label",
 ) -> None:
     """Find wrong labels from embeddings of your own."""

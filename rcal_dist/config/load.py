@@ -21,9 +21,9 @@ UNSET = ("", "~", "null")
 ConfigSource = Config | Mapping[str, Any] | str | Path | None
 
 
-def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
-    """Read a file, a preset, a run's folder or a mapping, nested or dotted. Overrides are `key=value`."""
-    changes = dict(map(_override, overrides))
+def load_config(source: ConfigSource = None, overrides: Sequence[str] | Mapping[str, Any] = ()) -> Config:
+    """Read a file, a preset, a run's folder or a mapping. Overrides may be `key=value`."""
+    changes = flatten(overrides) if isinstance(overrides, Mapping) else dict(map(_override, overrides))
     settings, given = _read(source, changes)
     try:
         config = Config.model_validate(_nest(settings | changes))

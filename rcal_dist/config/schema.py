@@ -116,6 +116,8 @@ class Data(Section):
     """Side of the square that the model sees, in pixels. 0: the size that the backbone was trained at."""
     train_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     """Side of MoCo's crops, in pixels. Smaller is faster. Unset: `data.image_size`."""
+    fit: Literal["squash", "crop"] | None = None
+    """An image is squashed to a square, or cropped. Unset: squashed, unless `crop_fraction` is below 1."""
     crop_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Share of the short side that the central crop keeps."""
     flip: bool = True
@@ -130,6 +132,10 @@ class Data(Section):
     """Size limit of that cache, in GB."""
     cache_embeddings: bool = True
     """Keep a frozen backbone's embeddings for other runs, under `RCAL_CACHE_DIR` or `~/.cache/rcal`."""
+
+    @property
+    def fitted_by(self) -> Literal["squash", "crop"]:
+        return self.fit or ("crop" if self.crop_fraction < 1 else "squash")
 
 
 class Model(Section):
@@ -267,9 +273,9 @@ class Runtime(Section):
     """Devices and ranks."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes CUDA when it is there."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the backbone, and of training a frozen one's head. `auto` takes bf16 where the hardware has it."""
+    """`auto` takes CUDA when it is there. On a Mac, it embeds on Apple's GPU."""
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    """`auto` takes bf16 where the hardware has it. `int8` is for frozen models on a CPU, and else fp32."""
     compile: bool = False
     """Train the backbone through `torch.compile`."""
     cuda_graphs: bool | None = None
@@ -359,6 +365,20 @@ class Config(Section):
     def learns_from_unlabelled(self) -> bool:
         """A model's own guesses teach it little, so it takes a teacher or the class names."""
         return self.uses("pseudo_labels") and (self.uses("teacher") or self.reads_names)
+
+    @property
+    def last_audit(self) -> str:
+        return "reaudit" if self.uses("teacher") else "audit"
+
+    @property
+    def final_features(self) -> str:
+        """The stage that has the embeddings which the finished model makes."""
+        return "embed" if self.finetune.head_only else "reembed"
+
+    @property
+    def has_balanced_logits(self) -> bool:
+        """Whether the model takes all classes to be equally common."""
+        return self.uses("balanced_loss") or self.uses("calibration")
 
     @property
     def pretrains_itself(self) -> bool:

@@ -13,7 +13,7 @@ from rcal_dist.data.dataset import MANIFEST, UNKNOWN, Dataset
 from rcal_dist.data.text_rows import read_text
 from rcal_dist.errors import OptionError, UserError, some_of
 
-MAX_CLASSES = 100_000
+MAX_CLASSES, LONGEST_NAME = 100_000, 2000
 CASE_REMEDY = "Give {} a file that lists one of them to join them, or all to keep them apart."
 
 
@@ -61,6 +61,11 @@ def number_classes(
 def check_count(names: list[str]) -> None:
     if len(names) > MAX_CLASSES:
         raise UserError(f"{len(names):,} classes are more than the limit of {MAX_CLASSES:,}.")
+    if len(longest := max(names, key=len, default="")) > LONGEST_NAME:
+        raise UserError(
+            f"The label that starts {longest[:40]!r} has {len(longest):,} characters, and the limit is "
+            f"{LONGEST_NAME:,}. Is that the right column, and are its quotation marks closed?"
+        )
 
 
 def match_names(labels: Iterable[str], names: list[str]) -> dict[str, int]:

@@ -23,6 +23,7 @@ from rcal_dist.storage.ledger import OwnedFolder, fingerprint
 FORMAT_VERSION = 3
 MANIFEST, PARTS = "manifest.json", ".parts"
 UNKNOWN = -1  # In place of a class number: no label, or no known truth.
+UNANIMOUS, DISPUTED = 1, 2  # Of an image that several rows of its source have labelled.
 
 INDEX = pa.schema(
     {
@@ -37,9 +38,10 @@ INDEX = pa.schema(
         "verified": pa.bool_(),
         "group": pa.uint64(),  # A hash of the name that the source gave its group, or 0.
         "place": pa.int64(),  # In the source, which packing shuffles.
+        "agreement": pa.int8(),
     }
 )
-OPTIONAL = {"verified": False, "group": 0, "place": 0}  # Older indexes lack these columns.
+OPTIONAL = {"verified": False, "group": 0, "place": 0, "agreement": 0}  # Older indexes lack these columns.
 SKIPPED = pa.schema({"key": pa.string(), "reason": pa.string()})
 
 content_hash = xxhash.xxh3_64_intdigest
@@ -101,12 +103,14 @@ class Dataset:
         labels, verified = (
             content_hash(each.data) for each in (self.labels, np.flatnonzero(self.column("verified")))
         )
-        return fingerprint([self.images_digest, labels, self.classes, verified, *self.groups_digest])
+        return fingerprint([self.images_digest, labels, self.classes, verified, *self.extras_digest])
 
     @property
-    def groups_digest(self) -> list[int]:
-        """Empty if the source named no groups."""
-        return [content_hash(groups.data)] if (groups := self.column("group")).any() else []
+    def extras_digest(self) -> list[int]:
+        """Of the groups and of the labellers' agreement. Empty if the source has neither."""
+        return [
+            content_hash(column.data) for column in map(self.column, ("group", "agreement")) if column.any()
+        ]
 
     def column(self, name: str) -> NDArray[Any]:
         """One numeric column, read a row group at a time so that it is in memory only once."""

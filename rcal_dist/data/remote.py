@@ -20,6 +20,8 @@ HTTP = ("http://", "https://")
 
 T = TypeVar("T")
 
+_without_credentials: set[str] = set()  # Protocols for which this process has found none.
+
 
 class NotThere(UserError):
     """The file does not exist, or is not ours to read. Without the right to list, S3 does not say which."""
@@ -46,7 +48,7 @@ def filesystem(url: str) -> Any:
     import fsspec
 
     protocol = url.partition("://")[0] if "://" in url else "file"
-    options = {}
+    options: dict[str, Any] = {}
     if url.startswith(HTTP):
         client = {
             # aiohttp's default limits a whole download, which a large shard can outlast.
@@ -55,6 +57,8 @@ def filesystem(url: str) -> Any:
             "requote_redirect_url": False,  # A signature holds for the URL only as it was spelt.
         }
         options = {"client_kwargs": client, "encoded": "?" in url}
+    elif protocol in _without_credentials:
+        options = {"anon": True}
     try:
         return fsspec.filesystem(protocol, **options)
     except (ImportError, ValueError) as error:
@@ -63,12 +67,15 @@ def filesystem(url: str) -> Any:
 
 def request(url: str, call: Callable[[Any], T]) -> T:
     """Call a function on the URL's file system until it succeeds, or fails in a way that will last."""
-    system = filesystem(url)
 
     def attempt() -> T:
         try:
-            return call(system)
+            return call(filesystem(url))
         except Exception as error:  # Each back end has its own exception types.
+            protocol = url.partition("://")[0]
+            if type(error).__name__ == "NoCredentialsError" and protocol not in _without_credentials:
+                _without_credentials.add(protocol)  # A public bucket needs none.
+                return attempt()
             if isinstance(error, UserError) or getattr(error, "errno", None) == errno.ENOSPC:
                 raise
             raise _classified(url, error) from None

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 import python_calamine as calamine
 from numpy.typing import NDArray
 
+from rcal_dist.data.exports import Record, flat_record, json_records, xml_records
 from rcal_dist.data.text_rows import (
     EARLY_ROWS,
     Row,
@@ -29,8 +30,9 @@ from rcal_dist.data.text_rows import (
 from rcal_dist.errors import OptionError, UserError, some_of
 
 PARQUET, JSON_LINES = (".parquet", ".pq"), (".jsonl", ".ndjson")
+EXPORTS = {".json": json_records, ".xml": xml_records}
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", *JSON_LINES, *PARQUET, *SPREADSHEETS)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", *JSON_LINES, *PARQUET, *SPREADSHEETS, *EXPORTS)
 MAX_SPREADSHEET_BYTES = 2**28
 CELLS_AT_ONCE = 2**18
 # Patterns for a cell that says yes or no. Programs write 1 as 1.0 and as 1.00e+00 too.
@@ -110,7 +112,7 @@ def read_table(path: Path, expected: Collection[str], sheet: str | None = None) 
 def find_dialect(path: Path, expected: Collection[str], sheet: str | None = None) -> Dialect:
     """`expected` holds likely headings, which tell the header from titles."""
     suffix, expected = path.suffix.lower(), {heading.casefold() for heading in expected}
-    if suffix in PARQUET + JSON_LINES:
+    if suffix in (*PARQUET, *JSON_LINES, *EXPORTS):
         return Dialect()
     with _naming(path):
         if suffix in SPREADSHEETS:
@@ -129,6 +131,8 @@ def read_as(path: Path, dialect: Dialect) -> Table:
             return from_arrow(str(path), pq.read_table(path, columns=plain_columns(pq.read_schema(path))))
         if path.suffix.lower() in JSON_LINES:
             return _read_json_lines(path)
+        if path.suffix.lower() in EXPORTS:
+            return _read_export(path)
         return _read_rows(path, dialect)
 
 
@@ -202,12 +206,26 @@ def _read_json_lines(path: Path) -> Table:
     records = []
     for line, text in enumerate(read_text(path).split("\n"), 1):
         try:
-            records += [{**json.loads(text)}] if text.strip() else []
-        except (ValueError, TypeError):
-            raise UserError(f"{path}, line {line}: expected one JSON object on each line.") from None
-    names = dict.fromkeys(name for record in records for name in record)
+            records += [flat_record({**json.loads(text)})] if text.strip() else []
+        except (ValueError, TypeError, RecursionError):
+            raise UserError(
+                f"{path}, line {line}: expected one JSON object on each line, not nested deeply."
+            ) from None
+    return from_records(str(path), records)
+
+
+def _read_export(path: Path) -> Table:
+    text = read_text(path)
+    try:
+        return from_records(str(path), EXPORTS[path.suffix.lower()](text))
+    except (ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} cannot be read as labels. {type(error).__name__}: {error}") from None
+
+
+def from_records(name: str, records: list[Record]) -> Table:
+    headings = dict.fromkeys(heading for record in records for heading in record)
     return from_arrow(
-        str(path), pa.table({name: [_text(each.get(name)) for each in records] for name in names})
+        name, pa.table({heading: [_text(each.get(heading)) for each in records] for heading in headings})
     )
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -41,8 +42,12 @@ def text_rows(text: str, separator: str) -> Iterator[Row]:
     """The rows that are not empty. A space as the separator means a list file."""
     lines = io.StringIO(text)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=True)
-    listed = enumerate(map(_split_list_line, lines), 1)
-    for line, row in listed if separator == " " else ((reader.line_num, row) for row in reader):
+    rows: Iterator[Row] = ((reader.line_num, row) for row in reader)
+    if separator == " ":
+        rows = enumerate(map(_split_list_line, lines), 1)
+    elif separator == "\t" and _has_whole_rows(text):
+        rows = enumerate((list(map(_unquoted, line.split("\t"))) for line in lines), 1)
+    for line, row in rows:
         if any(cells := [cell.strip() for cell in row]):
             yield line, cells
 
@@ -71,6 +76,19 @@ def find_header(rows: list[list[str]], expected: Collection[str]) -> int | None:
         return len(known), sum(map(bool, rows[place])), place if data else -place
 
     return max(range(len(rows) if data is None else data), key=rank, default=None)
+
+
+def _has_whole_rows(text: str) -> bool:
+    """Whether no quotation marks hide a tab or a line break. Most writers of tabs take them as plain text."""
+    tabs = Counter((line.count("\t"), '"' in line) for line in io.StringIO(text) if line.strip())
+    return (
+        len({count for count, quotes in tabs if quotes} | {count for (count, _), _ in tabs.most_common(1)})
+        == 1
+    )
+
+
+def _unquoted(cell: str) -> str:
+    return found[1].replace('""', '"') if (found := re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip())) else cell
 
 
 def _split_list_line(line: str) -> list[str]:

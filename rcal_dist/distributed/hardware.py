@@ -4,13 +4,15 @@ import math
 import os
 import shutil
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 import torch
+from torch import Tensor, nn
 
 from rcal_dist.config.schema import Runtime
 from rcal_dist.console import warn
@@ -19,6 +21,7 @@ from rcal_dist.distributed.launcher import Place
 from rcal_dist.errors import UserError
 
 SHARED_MEMORY, FIRST_GPU = Path("/dev/shm"), Path("/dev/nvidia0")
+APPLES_GPU = "mps"
 
 
 class Claim(NamedTuple):
@@ -65,6 +68,19 @@ def why_the_gpu_is_unusable() -> str | None:
             "the driver is older. Update it, or install torch for the CUDA version that nvidia-smi shows."
         )
     return None
+
+
+@contextmanager
+def on_apples_gpu(model: nn.Module, settings: Runtime) -> Iterator[Callable[[Tensor], Tensor]]:
+    """The model, run there if there is one. It lacks float64, so all other work stays on the CPU."""
+    if not (settings.device == "auto" and torch.backends.mps.is_available()):
+        yield model
+        return
+    try:
+        model.to(APPLES_GPU)
+        yield lambda images: model(images.to(APPLES_GPU)).cpu()
+    finally:
+        model.cpu()
 
 
 def has_bf16(device: torch.device) -> bool:

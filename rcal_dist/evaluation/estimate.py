@@ -95,7 +95,7 @@ def _observed(job: Job, scored: Scored, groups: Ints) -> Observed:
     exact |= first == UNKNOWN
     names = stored_names(job)
     return Observed(
-        take_rows(stored_embeddings(job, "embed" if job.config.finetune.head_only else "reembed"), ids),
+        take_rows(stored_embeddings(job, job.config.final_features), ids),
         balanced_logits(job, scored.logits),
         torch.from_numpy(np.where(exact, train.labels[ids], first)).long(),
         torch.from_numpy(exact),
@@ -116,7 +116,7 @@ def _witnesses(job: Job, rows: Observed, ids: Ids) -> list[Witness]:
 
 def _stored_witness(job: Job, ids: Ids) -> Witness:
     """The latest audit. Only the first has judged the labels that a person has since corrected."""
-    stages = "audit", "reaudit" if job.config.uses("teacher") else "audit"
+    stages = "audit", job.config.last_audit
     first, latest = (Witness.of(stored_audit(job, stage)) for stage in stages)
     decided = torch.from_numpy(job.train.column("verified")[ids])
     return Witness(*(a[ids].where(decided, b[ids]) for a, b in zip(first, latest, strict=True)))
@@ -179,6 +179,6 @@ def _summarise(
 
 def balanced_logits(job: Job, logits: Tensor) -> Tensor:
     """As if all classes were equally common."""
-    if job.config.uses("balanced_loss") or job.config.uses("calibration"):
+    if job.config.has_balanced_logits:
         return logits
     return logits - torch.from_numpy(job.train.class_counts + 0.5).log().float()

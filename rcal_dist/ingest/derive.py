@@ -76,8 +76,8 @@ def write_subset(
     """A dataset of the images `ids`, which rise. The other arrays are by the source's ids."""
     columns = {"label": labels[ids], "truth": truth[ids], "verified": verified[ids]}
     contents = [content_hash(column.data) for column in (ids, *columns.values())]
-    origin = fingerprint([source.images_digest, contents, classes, *source.groups_digest])
-    columns |= {name: source.column(name)[ids] for name in ("group", "place")}
+    origin = fingerprint([source.images_digest, contents, classes, *source.extras_digest])
+    columns |= {name: source.column(name)[ids] for name in ("group", "place", "agreement")}
     if already_made(folder, origin):
         return Dataset(folder)
     samples = source.table(["shard", "offset", "size", "key", "hash"]).take(ids)

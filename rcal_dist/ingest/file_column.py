@@ -2,10 +2,12 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from rcal_dist.data.dataset import is_remote
 from rcal_dist.data.decode import is_image_name, suffix_by_content
@@ -35,11 +37,12 @@ class Finder(NamedTuple):
 
     def search(self, cell: str) -> list[str]:
         """The images whose paths share the longest ending with the cell."""
-        *folders, name = unicodedata.normalize("NFC", cell).replace("\\", "/").split("/")
+        *folders, name = unicodedata.normalize("NFC", _without_upload(cell)).replace("\\", "/").split("/")
         if is_remote(cell):
             return []
         by_name, all_folders = once(_images_by_name, self.root)
         found = by_name.get(name) or by_name.get(name.removesuffix(".0"), [])
+        found = [key for key in found if posixpath.basename(key) == name] or found
         for depth, folder in enumerate(reversed(folders), 2):
             if not (closer := [key for key in found if key.split("/")[-depth:][0] == folder]):
                 # A namesake in another folder of the same tree is another image.
@@ -59,13 +62,19 @@ class Finder(NamedTuple):
         return found[0] if found else cell
 
 
+def _without_upload(cell: str) -> str:
+    """Label Studio names a file by its own address for it, with a random prefix, and _ for each space."""
+    found = re.fullmatch(r"/data/(?:upload/\d+/[0-9a-f]{8}-|local-files/\?d=)(.*)", cell)
+    return unquote(found[1]) if found else cell
+
+
 def _images_by_name(root: Path) -> tuple[dict[str, list[str]], set[str]]:
     """Their paths by file name, with and without the suffix; and the names of all their folders."""
     keys, folders = defaultdict(list), set()
     for key in once(walk, root).images:
         *above, name = key.split("/")
         name = unicodedata.normalize("NFC", name)
-        for known_as in {name, posixpath.splitext(name)[0]}:
+        for known_as in {name, name.replace(" ", "_"), posixpath.splitext(name)[0]}:
             keys[known_as].append(key)
         folders.update(above)
     return keys, folders

@@ -1,4 +1,4 @@
-"""Which files of a Hugging Face dataset hold the wanted split, going by their names.
+"""Which files of a Hugging Face dataset hold the wanted split, going by its README or their names.
 
 The library `datasets` would join configurations that no README declares, and drop splits with unusual names.
 """
@@ -62,6 +62,18 @@ def choose_files(found: Description, split: str | None) -> tuple[Description, st
         return found, names[0]
     found = splits.chosen(found, names, split, "file")
     return replace(found, files=tuple(itertools.compress(urls, splits.among(names, found.split)))), None
+
+
+def choose_declared(
+    found: Description, files: dict[str, list[str]], split: str | None
+) -> tuple[Description, str | None]:
+    """As `choose_files`, by each split's files as the README has them."""
+    only = next(iter(files)) if len(files) == 1 else None
+    if not only:
+        found = splits.chosen(found, (name for name, urls in files.items() for _ in urls), split, "file")
+    return replace(
+        found, files=tuple(dict.fromkeys(url for name in found.split or files for url in files[name]))
+    ), only
 
 
 def file_name(url: str) -> str:

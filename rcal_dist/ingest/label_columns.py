@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rcal_dist.data.exports import SEVERAL
 from rcal_dist.data.tables import Table
 from rcal_dist.errors import OptionError, UserError, some_of
 from rcal_dist.ingest import splits
@@ -14,6 +15,7 @@ from rcal_dist.ingest.listing import UNLABELLED, Bundled, LazyImage, Listing, Sa
 
 USUAL_HEADINGS = (
     "label", "labels", "class", "class_name", "classname", "category", "target", "species", "breed", "y",
+    "choice",
 )  # fmt: skip
 SPLIT_HEADINGS = {"split", "splits", "data_split", "dataset_split"}
 ROW_NUMBERS = {"", "id", "idx", "index", "unnamed: 0"}
@@ -46,7 +48,9 @@ def read_splits(table: Table, description: Description) -> list[str]:
 def read_labels(table: Table, description: Description) -> Sequence[str | None]:
     """Empty for a row without a label, and None for one with several."""
     if description.label_column is not None:
-        return table.cells(table.place(description.label_column))
+        cells = table.cells(table.place(description.label_column))
+        # The second is how Label Studio writes several in a CSV file.
+        return [None if cell.startswith((SEVERAL, '{"choices":')) else cell for cell in cells]
     if not (headings := description.one_hot_columns):
         return [""] * len(table)
     marked = np.stack([table.answers(table.place(heading))[0] for heading in headings])

@@ -15,7 +15,14 @@ from rcal_dist.data.decode import BadImage, read_image_file
 from rcal_dist.data.text_rows import read_text
 from rcal_dist.errors import UserError
 
-UNLABELLED = {"unlabelled", "unlabeled"}  # As the name of a folder or a one-hot column.
+UNLABELLED = {
+    "unlabelled",
+    "unlabeled",
+    "no_label",
+    "no-label",
+    "no label",
+    "nolabel",
+}  # Folders, or columns.
 
 
 class LazyImage(Protocol):
@@ -78,6 +85,7 @@ class Sample(NamedTuple):
     truth: str = ""
     verified: bool = False  # The label is known to be right.
     group: str = ""  # Shared by the images of one patient, video or product.
+    agreement: int = 0  # UNANIMOUS or DISPUTED, if several rows label it.
 
 
 class Listing(NamedTuple):

@@ -11,7 +11,19 @@ from rcal_dist.data.dataset import UNKNOWN, Dataset, is_remote
 from rcal_dist.ingest.listing import Listing
 from rcal_dist.redaction import redact
 
-COLUMNS = ["shard", "offset", "size", "key", "hash", "label", "truth", "verified", "group", "place"]
+COLUMNS = [
+    "shard",
+    "offset",
+    "size",
+    "key",
+    "hash",
+    "label",
+    "truth",
+    "verified",
+    "group",
+    "place",
+    "agreement",
+]
 UNLISTED = -2
 
 

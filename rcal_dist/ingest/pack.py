@@ -60,7 +60,8 @@ def pack(
         [s.verified and numbers[s.label] >= 0 for p in plans.values() for s in p.samples]
     )
     groups = np.array([group_number(s.group) for p in plans.values() for s in p.samples], np.uint64)
-    marks = [*verified.tolist(), *([content_hash(groups.data)] if groups.any() else [])]
+    agreement = np.array([s.agreement for p in plans.values() for s in p.samples], np.int8)
+    marks = [*verified.tolist(), *(content_hash(each.data) for each in (groups, agreement) if each.any())]
     origin = fingerprint([list(plans), names, *(each.labels_digest for each in datasets), *marks])
     folder = named_after(folder, origin) if name_by_origin else folder
 
@@ -82,9 +83,9 @@ def pack(
         if lost := {job: plan for job, plan in plans.items() if _is_lost(dataset, plan.name)}:
             with build.building(folder):
                 _check_restored(dataset, [plan.name for plan in lost.values()], write(lost, 1)[0])
-        sources = [dict(listing.description) for listing in listings]
-        if name_by_origin and dataset.manifest.get("sources", sources) != sources:  # The source has moved.
-            return write_manifest(folder, dataset.manifest | {"sources": sources}, dataset.manifest["shards"])
+        now = [dict(listing.description) for listing in listings]
+        if name_by_origin and dataset.manifest.get("sources", now) != now:  # The source has moved.
+            return write_manifest(folder, dataset.manifest | {"sources": now}, dataset.manifest["shards"])
         return dataset
 
     with build.building(folder):
@@ -96,6 +97,7 @@ def pack(
             packed = packed.append_column("verified", pa.array(np.isin(packed["row"], verified)))
             packed = packed.drop_columns("group").append_column("group", pa.array(groups[packed["row"]]))
             packed = packed.append_column("place", pa.array(_shuffled(len(samples))[packed["row"]]))
+            packed = packed.append_column("agreement", pa.array(agreement[packed["row"]]))
             tables.append(build.numbered(packed, numbers).select(merge.COLUMNS))
             skipped.append(failed)
         left_out = [pair for listing in listings for pair in listing.skipped]

@@ -63,7 +63,9 @@ def list_shards(pattern: str, split: str | None) -> ShardList:
     if not found.split:
         found = _by_name(pattern, found.urls, split)
     folder = posixpath.dirname(without_query(found.urls[0]))
-    names = _sidecar(f"{folder}/classnames.txt") or _sidecar(f"{posixpath.dirname(folder)}/classnames.txt")
+    names = read_sidecar(f"{folder}/classnames.txt") or read_sidecar(
+        f"{posixpath.dirname(folder)}/classnames.txt"
+    )
     return found._replace(classes=parse_classes(names) if names else None)
 
 
@@ -85,7 +87,7 @@ def _by_name(pattern: str, urls: list[str], split: str | None) -> ShardList:
 
 
 def _in_folder(folder: str, split: str | None) -> ShardList:
-    if text := _sidecar(f"{folder}/_info.json"):
+    if text := read_sidecar(f"{folder}/_info.json"):
         try:
             listed = json.loads(text)["splits"]
             name = split or (next(iter(listed)) if len(listed) == 1 else "train")
@@ -115,7 +117,7 @@ def _matching(pattern: str) -> list[str]:
     return sorted(url for url in found if url.endswith(SUFFIXES) and "/._" not in url)
 
 
-def _sidecar(url: str) -> str | None:
+def read_sidecar(url: str) -> str | None:
     if url.count("/") < 3 and is_remote(url):  # Above the host or bucket.
         return None
     try:

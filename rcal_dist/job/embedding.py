@@ -1,6 +1,7 @@
 """Embed a dataset's images: split among the ranks, resumably, and through the cache."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +13,16 @@ from numpy.typing import DTypeLike, NDArray
 from rcal_dist.console import say, warn
 from rcal_dist.data.loading.prefetch import in_batches, inference_batches
 from rcal_dist.data.loading.reader import Reader
+from rcal_dist.data.transforms.central import View
+from rcal_dist.distributed import hardware
 from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.errors import UserError
 from rcal_dist.job.backbone import pretrained_encoder
-from rcal_dist.job.inference import View, backbone_view, outputs
+from rcal_dist.job.inference import backbone_view, outputs
 from rcal_dist.job.job import Job
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.models.image_text import ImageText
+from rcal_dist.models.int8 import Int8Encoder
 from rcal_dist.storage import atomic
 from rcal_dist.storage.embedding_cache import EmbeddingCache, copy_rows
 from rcal_dist.storage.layout import EMBEDDINGS_FILE, SCRATCH
@@ -35,6 +39,7 @@ class Embedder(NamedTuple):
     view: View
     dtype: DTypeLike = np.float16
     shared: bool = False  # Whether other runs may have this encoder, so that the cache is of use.
+    int8: bool = False
 
     def describe(self) -> dict[str, Any]:
         """What the features depend on. Weights are hashed, since those under a name on the hub can change."""
@@ -45,21 +50,44 @@ class Embedder(NamedTuple):
             "backbone": encoder.name,
             "image_size": self.view.size,
             "crop_fraction": self.view.crop_fraction,
-            "arithmetic": "bf16" if encoder.bf16 else "fp32",
+            "arithmetic": "int8" if self.int8 else "bf16" if encoder.bf16 else "fp32",
             "stored_as": np.dtype(self.dtype).name,
             "weights": weights.hexdigest(),
             "version": VERSION,
         }
+        if self.view.fit != "crop":
+            about["fit"] = self.view.fit
         return about | {"derandomised": True} if encoder.is_derandomised else about
 
 
 def backbone_embedder(job: Job) -> Embedder:
     shared = not job.config.pretrains_itself
-    return Embedder("embed", pretrained_encoder(job), backbone_view(job), shared=shared)
+    return Embedder(
+        "embed", pretrained_encoder(job), backbone_view(job), shared=shared, int8=backbone_in_int8(job)
+    )
 
 
 def text_embedder(job: Job) -> Embedder:
-    return Embedder("text", job.image_text, View(job.image_text.image_size, crop_fraction=None), shared=True)
+    view = View(job.image_text.image_size, crop_fraction=None)
+    return Embedder("text", job.image_text, view, shared=True, int8=_in_int8(job))
+
+
+def backbone_in_int8(job: Job) -> bool:
+    """One that trains is compared with its own first embeddings, so those must be exact."""
+    return _in_int8(job) and job.config.finetune.head_only
+
+
+def _in_int8(job: Job) -> bool:
+    return job.config.runtime.precision == "int8" and job.world.device.type == "cpu"
+
+
+def running(job: Job, embedder: Embedder) -> AbstractContextManager[Callable[[torch.Tensor], torch.Tensor]]:
+    """The encoder, in the runtime that suits its arithmetic."""
+    encoder = embedder.encoder.eval()
+    if not embedder.int8:
+        return hardware.on_apples_gpu(encoder, job.config.runtime)
+    encoder.bf16 = False
+    return nullcontext(Int8Encoder(encoder, encoder.name, embedder.view.size, torch.get_num_threads()))
 
 
 def embed(
@@ -107,7 +135,10 @@ def _compute(
         piece: inference_batches(ids[pieces[piece]].tolist(), view.size, job.world) for piece in queue.items
     }
     in_order = [batch for piece in queue.items for batch in batches[piece]]
-    with outputs(job, encoder.eval(), view, reader, in_order) as found:
+    with (
+        running(job, embedder) as model,
+        outputs(job, model, view, reader, in_order) as found,
+    ):
         for piece in queue:
             features = torch.cat([next(found) for _ in batches[piece]])
             if not features.isfinite().all():

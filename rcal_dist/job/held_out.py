@@ -61,6 +61,13 @@ def folds(job: Job) -> list[Ids]:
     return [fold for number in range(needed) if len(fold := ids[turn % count == number])]
 
 
+def usable_folds(job: Job) -> list[Ids]:
+    """Empty if there are too few distinct images."""
+    chosen = folds(job) if len(job.train.labelled) >= LEAST_HELD_OUT else []
+    enough = sum(map(len, chosen)) >= LEAST_HELD_OUT and len(chosen[0]) < len(job.train.labelled)
+    return chosen if enough else []
+
+
 def _random_keys(job: Job) -> NDArray[np.uint64]:
     """A random number for each image. A cluster shares one, or a model would be scored on what it knows."""
     return job.train.column("hash")[stored_groups(job).cluster]

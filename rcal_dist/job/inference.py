@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,25 +11,22 @@ from torch import Tensor, nn
 
 from rcal_dist.data.loading.prefetch import Batch, inference_batches, prefetch
 from rcal_dist.data.loading.reader import Reader
-from rcal_dist.data.transforms.central import as_floats, central_view, whole_view
+from rcal_dist.data.transforms.central import View, as_floats
 from rcal_dist.job.job import Job
+from rcal_dist.job.stage import Inputs
 from rcal_dist.models.encoder import Encoder
 
 SAMPLE_IMAGES = 2048
 
 
-class View(NamedTuple):
-    size: int
-    crop_fraction: float | None  # None: the whole image, squashed.
-
-    def of(self, image: bytes) -> Tensor:
-        if self.crop_fraction is None:
-            return whole_view(image, self.size)
-        return central_view(image, self.size, self.crop_fraction)
-
-
 def backbone_view(job: Job) -> View:
-    return View(job.config.data.image_size, job.config.data.crop_fraction)
+    return View.of_settings(job.config.data)
+
+
+def view_inputs(job: Job) -> Inputs:
+    """A crop adds no input, as in the releases that had only that."""
+    fit = job.config.data.fitted_by
+    return job.config.select("data.crop_fraction") | {"whole pictures": None if fit == "crop" else fit}
 
 
 @contextmanager

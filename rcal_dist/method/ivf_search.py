@@ -7,12 +7,13 @@ searched together, in the cells that lie near any of them, which runs at the spe
 import math
 from collections.abc import Iterator
 
-import faiss
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
+
+from rcal_dist.method.search import kmeans
 
 LARGEST_SINGLE_CELL = 8192
 ROWS_A_CELL = 256
@@ -63,11 +64,7 @@ def _neighborhoods(points: Tensor, k: int) -> Iterator[tuple[Tensor, Tensor]]:
         yield everything, everything
         return
     count = min(len(points) // ROWS_A_CELL, round(2 * math.sqrt(len(points))))
-    means = faiss.Kmeans(
-        points.shape[1], count, niter=5, max_points_per_centroid=40, min_points_per_centroid=1
-    )
-    means.train(points.numpy())
-    centres = torch.from_numpy(means.centroids)
+    centres = torch.from_numpy(kmeans(points.numpy(), count, steps=5, rows_each=40))
     ranked = [torch.cdist(block, centres).topk(PROBES, largest=False) for block in points.split(8192)]
     distances, nearest = (torch.cat(column) for column in zip(*ranked, strict=True))
     within = distances <= distances[:, :1] * _reach(points, centres, nearest[:, 0], k)

@@ -1,13 +1,14 @@
 """Nearest neighbors within one set of vectors, with FAISS."""
 
-import faiss
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rcal_dist.method import search
 from rcal_dist.method.ivf_search import approximate_neighbors
+from rcal_dist.method.search import faiss, knn
 
 GPU_MAX_NEIGHBORS = 2048
 ALWAYS_EXACT = 1024
@@ -16,7 +17,7 @@ BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS = 2**18, 2**28
 
 
 def has_gpu_search() -> bool:
-    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+    return search.USES_FAISS and hasattr(faiss(), "StandardGpuResources") and faiss().get_num_gpus() > 0
 
 
 def nearest_neighbors(
@@ -32,11 +33,11 @@ def nearest_neighbors(
     # ‖x‖² + ‖y‖² − 2x·y loses digits far from the origin, so search around the mean.
     centred = np.subtract(vectors, vectors.mean(0, dtype=np.float64), out=np.empty(vectors.shape, np.float32))
     if gpu is not None and has_gpu_search():
-        candidates = faiss.knn_gpu(faiss.StandardGpuResources(), centred, centred, wanted, device=gpu)[1]
+        candidates = faiss().knn_gpu(faiss().StandardGpuResources(), centred, centred, wanted, device=gpu)[1]
     elif gpu is not None:
         candidates = _search_with_torch(torch.from_numpy(centred).to(gpu), wanted).cpu().numpy()
     elif exact or len(vectors) <= ALWAYS_EXACT:
-        candidates = faiss.knn(centred, centred, wanted)[1]
+        candidates = knn(centred, centred, wanted)[1]
     else:
         candidates = approximate_neighbors(centred, wanted)
     return _measure(vectors, candidates, k)

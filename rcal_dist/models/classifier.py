@@ -1,7 +1,7 @@
 """The finished model: the encoder f, the linear head h, and what is needed to use them."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -42,9 +42,13 @@ class Head(nn.Linear):
     @torch.no_grad()
     def blend(self, matrix: Tensor, bias: Tensor, share: float) -> None:
         """Mix in those logits, with the weight `share`."""
-        self.weight.mul_(1 - share)
-        self.bias.mul_(1 - share)
+        self.scale(1 - share)
         self.add(share * matrix, share * bias)
+
+    @torch.no_grad()
+    def scale(self, factor: float) -> None:
+        self.weight.mul_(factor)
+        self.bias.mul_(factor)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward((input - self.centre) * self.gain)
@@ -62,10 +66,17 @@ class OutlierHead(nn.Module):
 
 
 class Classifier(nn.Module):
-    def __init__(self, encoder: Encoder, classes: list[str], crop_fraction: float) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        classes: list[str],
+        crop_fraction: float,
+        fit: Literal["crop", "squash"] = "crop",
+    ) -> None:
         super().__init__()
         self.encoder, self.head = encoder, Head(encoder.dim, len(classes))
-        self.classes, self.crop_fraction = classes, crop_fraction
+        self.classes, self.crop_fraction, self.fit = classes, crop_fraction, fit
+        self.reject_above: dict[str, float] = {}  # Thresholds on `outlier`, by the share of good images kept.
         self.outlier: OutlierHead | None = None  # Fitted after training. Models of release 0.1 have none.
 
     def forward(self, images: Tensor) -> Tensor:
@@ -81,6 +92,8 @@ class Classifier(nn.Module):
             **self.encoder.description,
             image_size=self.encoder.image_size,
             crop_fraction=self.crop_fraction,
+            fit=self.fit,
+            reject_above=self.reject_above,
             classes=self.classes,
         )
 
@@ -92,7 +105,8 @@ class Classifier(nn.Module):
         with torch.random.fork_rng([]):
             description = {library: about[library] for library in LIBRARIES if about.get(library)}
             encoder = Encoder(about["backbone"], about["image_size"], description=description)
-            model = cls(encoder, about["classes"], about["crop_fraction"])
+            model = cls(encoder, about["classes"], about["crop_fraction"], about.get("fit", "crop"))
+        model.reject_above = about.get("reject_above", {})
         if "outlier.weight" in weights:
             model.outlier = OutlierHead(weights["outlier.weight"], weights["outlier.bias"])
         encoder.set_backbone_weights(weights, path)

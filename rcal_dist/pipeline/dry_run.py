@@ -30,7 +30,7 @@ def _describe(config: Config, ranks: int) -> str:
     job = Job(config, dataclasses.replace(alone(), size=ranks))
     plan(job)
     encoder = Encoder(config.model.name, config.data.image_size)
-    encoder.bf16 = config.runtime.precision != "fp32"
+    encoder.bf16 = config.runtime.precision in ("auto", "bf16")
     images, counts, weights = (
         len(job.train),
         job.train.class_counts,

@@ -32,7 +32,7 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
     """Sources are listed again each time, so a run follows its folder or table."""
     out, needed = config.out, [spec for spec in dataset_specs(config) if not spec.ready]
     ready = dataset_specs(config)[0].ready
-    if ready and config.data.group_column and not Dataset(ready).groups_digest:
+    if ready and config.data.group_column and not Dataset(ready).column("group").any():
         raise UserError(
             f"data.group_column: {ready} is a dataset already, and has no groups. Give its source as "
             "data.train, or make it again with --group-column."

@@ -14,9 +14,10 @@ from rcal_dist.config.schema import Runtime
 from rcal_dist.console import warn
 from rcal_dist.data.classes import class_members, meaning_no_label, number_classes
 from rcal_dist.data.dataset import UNKNOWN
-from rcal_dist.data.tables import read_table
+from rcal_dist.data.tables import Table, read_table
 from rcal_dist.distributed.world import World, alone, join
 from rcal_dist.errors import UserError, some_of
+from rcal_dist.ingest.embeddings import HEADINGS, KEY_HEADINGS, read_embeddings
 from rcal_dist.job.neighbors import group_rows
 from rcal_dist.method.audit import MAX_CLASSES, Audit
 from rcal_dist.method.audit.junk import FAR_DEVIATIONS, deviations
@@ -26,29 +27,41 @@ from rcal_dist.pipeline import audit_tables as tables
 from rcal_dist.stages.audit import audit
 from rcal_dist.stages.lof import lof_by_class
 from rcal_dist.storage import atomic
-from rcal_dist.storage.layout import AUDIT_INPUTS_FILE, AUDIT_TABLES, GROUPS_FILE, SUMMARY_FILE
+from rcal_dist.storage.layout import (
+    AUDIT_INPUTS_FILE,
+    AUDIT_TABLES,
+    EMBEDDINGS_FILE,
+    GROUPS_FILE,
+    SUMMARY_FILE,
+)
 from rcal_dist.storage.ledger import OwnedFolder
 from rcal_dist.storage.tensor_file import save_arrays
 
 MAX_DIM = 16_384
 
 
-def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out: Path) -> dict[str, Any]:
+def audit_files(
+    embeddings_file: Path, labels_file: Path | None, label_column: str, out: Path
+) -> dict[str, Any]:
     """Write the tables to `out`, on as many ranks as were started, and return the summary."""
-    try:
-        embeddings = np.lib.format.open_memmap(embeddings_file, mode="r")
-    except ValueError as error:
-        raise UserError(f"{embeddings_file} is not a .npy file of numbers: {error}") from None
-    table = read_table(labels_file, [label_column, "key", "path", "verified"])
-    texts = table.cells(table.place(label_column))
-    folder = OwnedFolder(out)
-    folder.require([*AUDIT_TABLES, AUDIT_INPUTS_FILE, GROUPS_FILE], "Move it, or choose another --out.")
+    embeddings, table = read_embeddings(embeddings_file)
+    if labels_file:
+        beside, table = table, read_table(labels_file, [label_column, *HEADINGS])
+        embeddings = _in_order_of(table, embeddings, beside)
+    elif not (table and table.header):
+        raise UserError(f"{embeddings_file} has no labels. Give a table of them after it.")
+    assert table is not None
+    if label_column == "label" and not table.has("label") and table.has("labels"):
+        label_column = "labels"
+    texts, labels_file = table.cells(table.place(label_column)), labels_file or embeddings_file
+    folder, is_mapped = OwnedFolder(out), isinstance(embeddings, np.memmap)
+    written = [*AUDIT_TABLES, AUDIT_INPUTS_FILE, GROUPS_FILE, *([] if is_mapped else [EMBEDDINGS_FILE])]
+    folder.require(written, "Move it, or choose another --out.")
     if labels_file.resolve() in ((out / name).resolve() for name in AUDIT_TABLES):
         raise UserError(f"The result would replace {labels_file}. Choose another --out.")
     classes, numbers = number_classes(texts, None, remedy="Spell each class one way.")
     labels = np.array([numbers[text] for text in texts])
-    named = [place for place in map(table.find, ("key", "path")) if place is not None]
-    keys = pa.array(table.cells(named[0]) if named else np.arange(len(labels)))
+    keys = pa.array(_keys(table) or np.arange(len(labels)))
     verified = np.array(table.flags("verified"), bool) & (labels != UNKNOWN)
     _check(embeddings, labels, len(classes))
     with join(Runtime()) as world, folder.scratch() as own:
@@ -60,13 +73,28 @@ def audit_files(embeddings_file: Path, labels_file: Path, label_column: str, out
                 scratch / "tables", found, tables.Samples(keys, labels, verified, lof), classes
             )
             atomic.write_json(scratch / "tables" / SUMMARY_FILE, summary)
-            inputs = {"embeddings": str(embeddings_file.absolute()), "labels": str(labels_file.absolute())}
+            if not is_mapped:  # The review page reads this form.
+                atomic.write_array(scratch / "tables" / EMBEDDINGS_FILE, embeddings)
+            stored = embeddings_file if is_mapped else out / EMBEDDINGS_FILE
+            inputs = {"embeddings": str(stored.absolute()), "labels": str(labels_file.absolute())}
             atomic.write_json(scratch / "tables" / AUDIT_INPUTS_FILE, {"format_version": 1, **inputs})
             save_arrays(scratch / "tables" / GROUPS_FILE, {"cells": cells})
             folder.take(scratch / "tables")
             return summary
 
         return world.on_main(write)
+
+
+def _keys(table: Table | None) -> list[str]:
+    places = (table.find(heading) for heading in KEY_HEADINGS) if table else ()
+    return next((table.cells(place) for place in places if table and place is not None), [])
+
+
+def _in_order_of(table: Table, embeddings: NDArray[Any], beside: Table | None) -> NDArray[Any]:
+    """If both files name the same samples, the names pair their rows."""
+    wanted, own = _keys(table), pd.Index(_keys(beside))
+    same = len(own) == len(embeddings) and own.is_unique and set(own) == set(wanted)
+    return embeddings[own.get_indexer(wanted)] if same else embeddings
 
 
 def audit_arrays(

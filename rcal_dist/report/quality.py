@@ -6,7 +6,7 @@ from rcal_dist.data.run_datasets import dataset_specs
 from rcal_dist.data.run_files import RunFiles
 from rcal_dist.data.score_summary import data_needs, is_range, sizes_differ
 from rcal_dist.report import charts
-from rcal_dist.storage.layout import SCORES_FILE, SUMMARY_FILE
+from rcal_dist.storage.layout import RELIABILITY_FILE, SCORES_FILE, SUMMARY_FILE
 
 WEAKEST, MAX_CLASSES_WITHOUT_CHART = 5, 20
 GROUPS = {"many": "largest", "medium": "middle", "few": "smallest"}
@@ -33,6 +33,7 @@ def quality(run: RunFiles) -> dict[str, Any]:
         "groups": [_group(name, rows) for name, rows in members.items() if rows and sizes_differ(scores)],
         "weakest": scored[: min(WEAKEST, len(scored) // 3)],
         "classes": [per_class[label] for label in run.listed],
+        "reliability": run.json("head", RELIABILITY_FILE),
         "chart": charts.head_to_tail(ordered) if charted else None,
     }
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from rcal_dist.method.search import kmeans
 from rcal_dist.storage.tensor_file import load_tensors
 
 Rows = NDArray[np.intp]
@@ -53,13 +54,9 @@ class Likeness(UnitRows):
 
     def clusters(self, rows: Rows) -> list[Rows]:
         """By spherical k-means. The least typical come first, each ordered from its centre outwards."""
-        import faiss  # Slow to import, and the first page does not need it.
-
         some = self.read(np.sort(np.random.default_rng(0).permutation(rows)[:BLOCK_ROWS]))
         count = min(int(np.sqrt(len(rows) / 2)) + 1, MOST_CLUSTERS)
-        means = faiss.Kmeans(self.dim, count, nredo=TRIES, spherical=True, min_points_per_centroid=1)
-        means.train(some)
-        centres = np.asarray(means.centroids)
+        centres = kmeans(some, count, steps=25, spherical=True, tries=TRIES)
         fits = np.concatenate([self.read(block) @ centres.T for block in _blocks(rows)])
         order = np.argsort(-fits.max(1), kind="stable")
         members = (rows[order[fits.argmax(1)[order] == k]] for k in np.argsort(centres @ some.mean(0)))

@@ -22,6 +22,7 @@ from rcal_dist.storage.ledger import OwnedFolder, file_digest
 Format = Literal["safetensors", "timm", "onnx", "mlflow"]
 
 FORMAT_VERSION = 1
+TIMM_MODES = {"crop": "center", "squash": "squash"}
 ABOUT_FILE = "model.json"
 PLACES = {"safetensors": MODEL_FILE, "timm": "timm", "onnx": "model.onnx", "mlflow": "mlflow"}
 TITLES = {"safetensors": "safetensors: ", "timm": "timm: local-dir:", "onnx": "ONNX: ", "mlflow": "MLflow: "}
@@ -79,6 +80,8 @@ def _about(model: Model) -> dict[str, Any]:
         "backbone": encoder.name,
         "image_size": encoder.image_size,
         "crop_fraction": model.crop_fraction,
+        "fit": model.fit,
+        "reject_above": model.reject_above,
         "interpolation": INTERPOLATION,
         "mean": [round(value, 6) for value in encoder.mean.flatten().tolist()],
         "std": [round(value, 6) for value in encoder.std.flatten().tolist()],
@@ -101,6 +104,7 @@ def _for_timm(model: Model, folder: Path) -> None:
             **preprocessing,
             "input_size": [3, size, size],
             "crop_pct": model.crop_fraction,
+            "crop_mode": TIMM_MODES[model.fit],
         },
     }
     model.encoder.save_backbone(folder / MODEL_FILE)

@@ -1,22 +1,19 @@
 """A trained classifier with its preprocessing: images as people have them in, class names out."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 import torch
-from PIL import Image
 from torch import Tensor
 
-from rcal_dist.data.decode import BadImage, read_image_file
-from rcal_dist.data.transforms.central import as_floats, central_view
+from rcal_dist.data.transforms.central import View, as_floats
 from rcal_dist.errors import UserError
 from rcal_dist.models.classifier import Classifier
+from rcal_dist.serving.images import AnyImage, batch_of, listed, pixels_of
 from rcal_dist.storage.layout import CURRENT_MODEL, MODEL_FILE
 
-AnyImage = str | os.PathLike[str] | bytes | Image.Image
 PIXELS_PER_BATCH = 2**20
 
 
@@ -28,23 +25,6 @@ def model_file(path: Path) -> Path:
     raise UserError(f"{path} {'holds no finished model' if path.exists() else 'does not exist'}.")
 
 
-def views(images: Sequence[AnyImage], size: int, crop_fraction: float) -> tuple[Tensor, list[str]]:
-    """[B, S, S, 3] uint8, and each image's error, or "". An unreadable image is left black."""
-    pixels, errors = torch.zeros(len(images), size, size, 3, dtype=torch.uint8), [""] * len(images)
-    for row, image in enumerate(images):
-        try:
-            pixels[row] = _view(image, size, crop_fraction)
-        except BadImage as error:
-            errors[row] = str(error)
-    return pixels, errors
-
-
-def _view(image: AnyImage, size: int, crop_fraction: float) -> Tensor:
-    if not isinstance(image, bytes | Image.Image):
-        image = read_image_file(Path(image))
-    return central_view(image, size, crop_fraction)
-
-
 class Model(Classifier):
     """A torch module, with `classes`. `model(model.preprocess(images))` gives the logits."""
 
@@ -52,17 +32,17 @@ class Model(Classifier):
     def open(cls, path: Path) -> Self:
         return cls.load(model_file(path))
 
-    def preprocess(self, images: Iterable[AnyImage]) -> Tensor:
-        """Paths, encoded bytes or PIL images → [B, 3, S, S] in [0, 1]. A bad one raises `ValueError`."""
-        return as_floats(torch.stack([self.view(image) for image in images]))
+    def preprocess(self, images: Iterable[AnyImage] | AnyImage) -> Tensor:
+        """Images as `predict` takes them → [B, 3, S, S] in [0, 1]. A bad one raises `ValueError`."""
+        return as_floats(torch.stack([pixels_of(image, self.view) for image in listed(images)]))
 
     def predict(self, images: Iterable[AnyImage] | AnyImage, top_k: int = 5) -> pd.DataFrame:
         """A row for each image, with the columns of `rcal predict`. A bad image has only its `error`."""
         if top_k < 1:
             raise ValueError(f"top_k must be at least 1, not {top_k}.")
-        listed = [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else list(images)
+        images = listed(images)
         size = max(PIXELS_PER_BATCH // self.encoder.image_size**2, 1)
-        batches = (self.views(listed[start : start + size]) for start in range(0, len(listed), size))
+        batches = (batch_of(images[start : start + size], self.view) for start in range(0, len(images), size))
         rows = [row for pixels, errors in batches for row in self.rows(pixels, errors, top_k)]
         return pd.DataFrame(rows, columns=self.columns(top_k)).astype({"outlier_probability": float})
 
@@ -73,11 +53,9 @@ class Model(Classifier):
     def _outlier_probability(self, features: Tensor) -> Tensor:
         return self.outlier(features) if self.outlier else features.new_full((len(features),), torch.nan)
 
-    def view(self, image: AnyImage) -> Tensor:
-        return _view(image, self.encoder.image_size, self.crop_fraction)
-
-    def views(self, images: Sequence[AnyImage]) -> tuple[Tensor, list[str]]:
-        return views(images, self.encoder.image_size, self.crop_fraction)
+    @property
+    def view(self) -> View:
+        return View(self.encoder.image_size, self.crop_fraction, self.fit)
 
     def columns(self, top_k: int) -> list[str]:
         suffixes = ["", *(f"_{place}" for place in range(2, min(top_k, len(self.classes)) + 1))]
@@ -87,7 +65,7 @@ class Model(Classifier):
         ]
 
     def rows(self, pixels: Tensor, errors: Sequence[str], top_k: int) -> Iterator[list[object]]:
-        """The table's rows, with the cells of `columns`, for the output of `views`."""
+        """The table's rows, with the cells of `columns`, for the output of `batch_of`."""
         with torch.no_grad():
             features = self.encoder(as_floats(pixels.to(self.head.weight.device)))
             probabilities, labels = self.head(features).softmax(1).topk(min(top_k, len(self.classes)))

@@ -18,7 +18,8 @@ from rcal_dist.errors import UserError, some_of
 from rcal_dist.ingest.build import WISHED
 from rcal_dist.ingest.listing import printable
 from rcal_dist.ingest.walk import walk
-from rcal_dist.serving.model import Model, views
+from rcal_dist.serving.images import batch_of
+from rcal_dist.serving.model import Model
 from rcal_dist.storage.ledger import OwnedFolder
 
 Place = Path | tuple[Path, int]  # A file, or a dataset and a sample of it.
@@ -81,11 +82,11 @@ def _images_in(folder: Path) -> list[Path]:
 
 class _Load:
     def __init__(self, model: Model) -> None:
-        self.geometry = model.encoder.image_size, model.crop_fraction
+        self.view = model.view
         self.readers: dict[Path, Reader] = {}
 
     def __call__(self, places: Sequence[Place]) -> Batch:
-        pixels, errors = views([p if isinstance(p, Path) else self._read(*p) for p in places], *self.geometry)
+        pixels, errors = batch_of([p if isinstance(p, Path) else self._read(*p) for p in places], self.view)
         as_tensor = torch.tensor(list(json.dumps(errors).encode()), dtype=torch.uint8)
         return {"pixels": pixels, "errors": as_tensor}
 

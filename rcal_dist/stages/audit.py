@@ -84,7 +84,16 @@ def _examine(
     first, trusted = audited.labels.copy(), audited.column("verified").copy()
     first[kept], trusted[kept] = first_labels(uncorrected(job.unreviewed), train)
     before = found = audit(
-        embeddings, first, len(train.classes), job.world, job.config.seed, trusted, names, groups, blank
+        embeddings,
+        first,
+        len(train.classes),
+        job.world,
+        job.config.seed,
+        trusted,
+        names,
+        groups,
+        blank,
+        audited.column("agreement"),
     )
     after, decided = np.full(len(first), DROPPED), np.ones(len(first), bool)
     after[kept], decided[kept] = train.labels, train.column("verified") & ~trusted[kept]
@@ -105,6 +114,7 @@ def audit(
     names: method.Names | None = None,
     groups: Groups | None = None,
     junk: NDArray[np.bool_] | None = None,
+    agreement: NDArray[np.integer] | None = None,
 ) -> method.Audit:
     """`junk` marks the rows that are known to be of no class. They have no part in the fit."""
     none, upload = np.zeros(len(labels), bool), partial(torch.tensor, device=world.device)
@@ -120,6 +130,7 @@ def audit(
         seed,
         names=names,
         repeats=groups and method.Repeats(upload(groups.group), upload(groups.duplicate_of)),
+        agreement=None if agreement is None else upload(agreement).long(),
     )
     found = as_junk(found, torch.from_numpy(np.flatnonzero(junk)), torch.tensor(labels[junk]).long())
     if not found.informative:

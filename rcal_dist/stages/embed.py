@@ -10,7 +10,7 @@ import numpy as np
 
 from rcal_dist.job.backbone import check_encoder, encoder_inputs
 from rcal_dist.job.embedding import VERSION, Embedder, backbone_embedder, embed
-from rcal_dist.job.inference import backbone_view
+from rcal_dist.job.inference import backbone_view, view_inputs
 from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Cost, Stage
 from rcal_dist.models.classifier import Classifier
@@ -33,7 +33,7 @@ STAGE = Stage(
     version=VERSION,
     wanted=lambda config: config.audits_labels,  # The review page reads it.
     reads=lambda config: ["pretrain"] if config.uses("contrastive") else [],
-    inputs=lambda job: encoder_inputs(job) | job.config.select("data.crop_fraction"),
+    inputs=lambda job: encoder_inputs(job) | view_inputs(job),
     writes=(EMBEDDINGS_FILE,),
     check=check_encoder,
     cost=lambda config, sizes: Cost(memory=sizes.backbone, disk=2 * sizes.images * sizes.dim),

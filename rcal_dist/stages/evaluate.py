@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
@@ -17,19 +16,16 @@ from rcal_dist.evaluation.estimate import Scored, estimate
 from rcal_dist.evaluation.overlap import find_leak
 from rcal_dist.ingest.corrections import shown_in_check
 from rcal_dist.ingest.inspect import count_shared
-from rcal_dist.job.embedding import Embedder, embed
-from rcal_dist.job.held_out import LEAST_HELD_OUT, folds, stored_held_out
+from rcal_dist.job.embedding import Embedder, backbone_in_int8, embed
+from rcal_dist.job.held_out import LEAST_HELD_OUT, stored_held_out, usable_folds
 from rcal_dist.job.inference import backbone_view, gathered_outputs
 from rcal_dist.job.job import Job
-from rcal_dist.job.recipe import resolve
-from rcal_dist.job.results import stored_embeddings
 from rcal_dist.job.stage import Cost, Inputs, Stage, names_stages
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.stages import head
 from rcal_dist.storage import atomic
-from rcal_dist.storage.layout import MODEL_FILE, PREDICTIONS_FILE, SCORES_FILE, SCRATCH
-from rcal_dist.storage.rows import take_rows
-from rcal_dist.tracking.metrics_log import MetricsLog
+from rcal_dist.storage.layout import FOLD_LOGITS_FILE, MODEL_FILE, PREDICTIONS_FILE, SCORES_FILE, SCRATCH
+from rcal_dist.storage.tensor_file import load_tensors
 
 
 def run(job: Job, folder: Path) -> None:
@@ -44,13 +40,17 @@ def run(job: Job, folder: Path) -> None:
 
 
 def _model(job: Job) -> Classifier:
-    """In fp32 whatever the run's precision, so that the score is that of the exported model."""
-    return Classifier.load(job.folder("head") / MODEL_FILE).to(job.world.device)
+    """With the arithmetic that embedded the training set."""
+    model = Classifier.load(job.folder("head") / MODEL_FILE).to(job.world.device)
+    model.encoder.bf16 = job.world.bf16
+    return model
 
 
 def _score_test_sets(job: Job, folder: Path) -> None:
     model, shared = _model(job), job.config.finetune.head_only and not job.config.pretrains_itself
-    embedder = Embedder("evaluate", model.encoder, backbone_view(job), np.float32, shared)
+    embedder = Embedder(
+        "evaluate", model.encoder, backbone_view(job), np.float32, shared, backbone_in_int8(job)
+    )
     readers = [open_reader(test, job.config.data) for test in job.tests]
     features = [
         embed(job, embedder, reader, folder / SCRATCH / str(number)) for number, reader in enumerate(readers)
@@ -90,23 +90,17 @@ def _score_held_out(job: Job, folder: Path) -> None:
 
 
 def _cross_validate(job: Job, folder: Path) -> None:
-    """Each fold is predicted by a head that was made as the model's was, but without that fold."""
-    chosen, embeddings = folds(job), stored_embeddings(job)
-    if sum(map(len, chosen)) < LEAST_HELD_OUT or len(chosen[0]) == len(job.train.labelled):
+    if not (chosen := usable_folds(job)):
         _write_no_score("There are too few distinct images", folder)
         return
-    settings = resolve(job, len(job.training_ids))
-    heads = head.train_heads(
-        job, "cross-validation", settings, chosen, folder, MetricsLog(folder, writes=False)
+    ids, path = np.concatenate(chosen), job.folder("head") / FOLD_LOGITS_FILE
+    stored = load_tensors(path)[0] if path.exists() else {}  # The head may be older than the groups.
+    logits = (
+        stored["logits"]
+        if np.array_equal(stored.get("ids", []), ids)
+        else head.cross_validate(job, chosen, folder)
     )
-    logits = []
-    for trained, fold in zip(heads, chosen, strict=True):
-        head.finish(job, trained, embeddings, fold)
-        logits.append(trained(take_rows(embeddings, fold)).detach())
-    ids = np.concatenate(chosen)
-    _write_estimate(
-        job, Scored(ids, torch.cat(logits), len(ids) / len(chosen) / len(job.train.labelled)), folder
-    )
+    _write_estimate(job, Scored(ids, logits, len(ids) / len(chosen) / len(job.train.labelled)), folder)
 
 
 def _write_estimate(job: Job, scored: Scored, folder: Path) -> None:
@@ -136,7 +130,7 @@ def _inputs(job: Job) -> Inputs:
 
 def _reads(config: Config) -> list[str]:
     if config.data.test:
-        return ["quality", "embed" if config.finetune.head_only else "reembed", "head"]
+        return ["quality", config.final_features, "head"]
     audits = ["audit", *names_stages(config)] if config.audits_labels else []
     return ["neighbors", *audits, *head.STAGE.reads(config), "head"]
 

@@ -10,7 +10,7 @@ from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.job.backbone import encoder_inputs, initial_encoder, pretrained_encoder
 from rcal_dist.job.held_out import NO_IDS, Ids, held_out_share, hold_out, holds_out
-from rcal_dist.job.inference import sample_features
+from rcal_dist.job.inference import sample_features, view_inputs
 from rcal_dist.job.job import Job
 from rcal_dist.job.recipe import optimizer_name, recipe_inputs, resolve_once
 from rcal_dist.job.results import sampled_features, stored_audit, stored_embeddings
@@ -35,7 +35,9 @@ def run(job: Job, folder: Path) -> None:
     config, encoder = job.config, pretrained_encoder(job)
     held_out = job.world.on_main(lambda: hold_out(job, folder))
     settings = resolve_once(job, "finetune", folder, len(_training_ids(job, held_out)), encoder)
-    model = Classifier(encoder, job.train.classes, config.data.crop_fraction).to(job.world.device)
+    model = Classifier(encoder, job.train.classes, config.data.crop_fraction, config.data.fitted_by).to(
+        job.world.device
+    )
     if not config.starts_from_scratch:
         model.head.standardise(sample_features(job, encoder))
     if _starts_from_prototypes(config):
@@ -99,7 +101,8 @@ def _inputs(job: Job) -> Inputs:
     return {
         **encoder_inputs(job),
         **recipe_inputs(job),
-        **job.config.select("data.flip", "data.resident", "data.crop_fraction"),
+        **job.config.select("data.flip", "data.resident"),
+        **view_inputs(job),
         "gradient_clipping": read_user_config(job.config.finetune).get("gradient_clipping", 0),
     }
 

@@ -1,4 +1,4 @@
-"""Make the classifier, on stored features: its linear head, prototypes, class names and outlier head.
+"""Make the classifier, on stored features: its head, prototypes, class names, outlier head and calibration.
 
 A frozen backbone's head is trained here, by one rank. A trained backbone brings its own.
 """
@@ -16,11 +16,12 @@ from rcal_dist.config.schema import Finetune
 from rcal_dist.console import warn
 from rcal_dist.data.dataset import UNKNOWN
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
+from rcal_dist.job import reliability
 from rcal_dist.job.backbone import pretrained_encoder
-from rcal_dist.job.held_out import NO_IDS, Ids, stored_held_out
+from rcal_dist.job.held_out import NO_IDS, Ids, stored_held_out, usable_folds
 from rcal_dist.job.inference import sample_ids
 from rcal_dist.job.job import Job
-from rcal_dist.job.recipe import recipe_inputs, resolve_once
+from rcal_dist.job.recipe import recipe_inputs, resolve, resolve_once
 from rcal_dist.job.results import sampled_features, stored_audit, stored_embeddings, stored_names
 from rcal_dist.job.stage import Cost, Sizes, Stage, names_stages
 from rcal_dist.job.targets import check_targets, targets, weighted_rows
@@ -28,8 +29,17 @@ from rcal_dist.method.audit.junk_detector import junk_detector
 from rcal_dist.method.distillation import name_classifier
 from rcal_dist.method.prototypes import prototype_classifier
 from rcal_dist.models.classifier import Classifier, Head, OutlierHead
-from rcal_dist.storage.layout import LOG_FILE, MODEL_FILE, RECIPE_FILE
+from rcal_dist.storage import atomic
+from rcal_dist.storage.layout import (
+    FOLD_LOGITS_FILE,
+    LOG_FILE,
+    MODEL_FILE,
+    RECIPE_FILE,
+    RELIABILITY_FILE,
+    SCRATCH,
+)
 from rcal_dist.storage.rows import take_rows
+from rcal_dist.storage.tensor_file import save_tensors
 from rcal_dist.tasks.linear_heads import LinearHeads
 from rcal_dist.tasks.supervision import Targets
 from rcal_dist.tracking.metrics_log import MetricsLog
@@ -47,17 +57,50 @@ def run(job: Job, folder: Path) -> None:
 def _classifier(job: Job, folder: Path) -> Classifier:
     config = job.config
     if config.finetune.head_only:
-        model = Classifier(pretrained_encoder(job), job.train.classes, config.data.crop_fraction)
+        model = Classifier(
+            pretrained_encoder(job), job.train.classes, config.data.crop_fraction, config.data.fitted_by
+        )
         settings = resolve_once(job, "head", folder, len(job.training_ids))
         (model.head,) = train_heads(job, "head", settings, [NO_IDS], folder, job.metrics)
-        features, held_out = stored_embeddings(job), NO_IDS
+        held_out = NO_IDS
     else:
         model = Classifier.load(job.folder("finetune") / MODEL_FILE)
-        features, held_out = stored_embeddings(job, "reembed"), stored_held_out(job.folder("finetune"))
+        held_out = stored_held_out(job.folder("finetune"))
+    features = stored_embeddings(job, config.final_features)
     finish(job, model.head, features, held_out)
-    junk = stored_audit(job).outlier_probability if config.uses("audit") else torch.zeros(len(job.train))
-    model.outlier = OutlierHead(*junk_detector(*weighted_rows(job, features, targets(job, held_out)), junk))
+    model.outlier = _outlier_head(job, features, held_out)
+
+    if config.finetune.head_only and (chosen := usable_folds(job)):
+        ids, logits = np.concatenate(chosen), cross_validate(job, chosen, folder / SCRATCH)
+        save_tensors(folder / FOLD_LOGITS_FILE, {"ids": torch.from_numpy(ids), "logits": logits})
+        outliers = torch.cat(
+            [_outlier_head(job, features, fold)(take_rows(features, fold)) for fold in chosen]
+        )
+    elif len(ids := held_out):
+        logits, outliers = (
+            head.cpu()(take_rows(features, ids)).detach() for head in (model.head, model.outlier)
+        )
+    else:
+        return model
+    atomic.write_json(folder / RELIABILITY_FILE, measured := reliability.measure(job, ids, logits, outliers))
+    model.head.scale(measured["logit_scale"])
+    model.reject_above = measured["reject_above"]
     return model
+
+
+def _outlier_head(job: Job, features: NDArray[np.floating], held_out: Ids) -> OutlierHead:
+    junk = stored_audit(job).outlier_probability if job.config.uses("audit") else torch.zeros(len(job.train))
+    return OutlierHead(*junk_detector(*weighted_rows(job, features, targets(job, held_out)), junk))
+
+
+def cross_validate(job: Job, chosen: Sequence[Ids], folder: Path) -> torch.Tensor:
+    """Each fold's logits, by a head that was made as the model's was, but without that fold."""
+    settings, embeddings, logits = resolve(job, len(job.training_ids)), stored_embeddings(job), []
+    heads = train_heads(job, "cross-validation", settings, chosen, folder, MetricsLog(folder, writes=False))
+    for trained, fold in zip(heads, chosen, strict=True):
+        finish(job, trained, embeddings, fold)
+        logits.append(trained(take_rows(embeddings, fold)).detach())
+    return torch.cat(logits)
 
 
 def train_heads(
@@ -117,14 +160,14 @@ def prototype_targets(job: Job) -> Targets:
     config, trained = job.config, targets(job)
     if config.finetune.head_only or not config.uses("audit"):
         return trained
-    found = stored_audit(job, "reaudit" if config.uses("teacher") else "audit")
+    found = stored_audit(job, config.last_audit)
     labels = torch.from_numpy(job.train.labels).long()
     trust = (found.fitting_weight * found.share(labels)).where(labels != UNKNOWN, trained.weights[:, 0])
     return Targets(trained.classes[:, :1], trust[:, None])
 
 
 def _reads(config: Config) -> list[str]:
-    stages = ["embed"] if config.finetune.head_only else ["finetune", "reembed"]
+    stages = ["embed", "neighbors"] if config.finetune.head_only else ["finetune", "reembed"]
     if config.uses("audit"):
         stages += ["audit", *names_stages(config)]
     if config.uses("teacher"):
@@ -151,11 +194,11 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="head",
-    version=2,
+    version=3,
     wanted=lambda config: True,
     reads=_reads,
     inputs=recipe_inputs,
-    writes=(MODEL_FILE, LOG_FILE, RECIPE_FILE),
+    writes=(MODEL_FILE, LOG_FILE, RECIPE_FILE, FOLD_LOGITS_FILE, RELIABILITY_FILE),
     artifacts=(MODEL_FILE,),
     trains=True,
     check=_check,

@@ -11,9 +11,9 @@ from rcal_dist.data.classes import match_names
 from rcal_dist.data.dataset import content_hash
 from rcal_dist.data.made_datasets import MadeDatasets
 from rcal_dist.data.tables import read_table
+from rcal_dist.data.transforms.central import View
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.job.embedding import Embedder, keep
-from rcal_dist.job.inference import View
 from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Cost, Inputs, Stage
 from rcal_dist.method.phrases import Phrase, phrases_for, prompt

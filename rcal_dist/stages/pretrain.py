@@ -11,7 +11,7 @@ from rcal_dist.data.loading.sampler import Sampler, check_batch_size
 from rcal_dist.data.transforms.views import check_resident
 from rcal_dist.errors import UserError
 from rcal_dist.job.backbone import check_encoder, encoder_inputs, initial_encoder
-from rcal_dist.job.inference import sample_features, sample_ids
+from rcal_dist.job.inference import sample_features, sample_ids, view_inputs
 from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Cost, Inputs, Sizes, Stage
 from rcal_dist.method import probe
@@ -62,9 +62,8 @@ def _probe(job: Job, encoder: Encoder) -> dict[str, float]:
 
 def _inputs(job: Job) -> Inputs:
     read = ["seed", "data.flip", "data.resident", "data.train_size", "pretrain"]
-    if job.config.data.resident:  # The images are cut to their central squares first.
-        read.append("data.crop_fraction")
-    return encoder_inputs(job) | job.config.select(*read, without=["pretrain.reuse"])
+    view = view_inputs(job) if job.config.data.resident else {}  # Then the images are made square first.
+    return encoder_inputs(job) | view | job.config.select(*read, without=["pretrain.reuse"])
 
 
 def _check(job: Job) -> None:

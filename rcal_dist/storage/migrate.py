@@ -139,6 +139,8 @@ def _split_finetune(run: Path, folder: Path, record: Json) -> None:
 def run_settings(run: Path, settings: Json) -> Json:
     """An old `config.yaml` leaves unset the parts that its release chose by rules. Set them as trained."""
     jobs = layout.past_settings(run)
+    if jobs and "data.fit" not in jobs[-1]:  # They cropped every image.
+        settings = {"data.fit": "crop"} | settings
     if not jobs or "release" in jobs[-1] or "parts.contrastive" not in settings:
         return settings
     begun = [

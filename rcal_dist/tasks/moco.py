@@ -22,7 +22,7 @@ class MoCo(Task):
         self, encoder: nn.Module, dim: int, settings: Pretrain, num_images: int, steps: int, world: World
     ) -> None:
         super().__init__()
-        view = View("resized", settings.min_crop_area, "bilinear", colour=True, small=True)
+        view = View("resized", settings.min_crop_area, "bilinear", colour=True, small=True, undistorted=True)
         # Shuffled BatchNorm: a key that shared its query's statistics could be recognised by them.
         self.views = {"query": view, "key": view._replace(shuffled=True)}
         self.world, self.bn_groups = world, math.ceil(settings.bn_groups / world.size)

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import time
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -14,7 +15,7 @@ from rcal_dist.data.loading import sampler
 from rcal_dist.data.loading.cache import ChunkCache
 from rcal_dist.data.loading.reader import Reader
 from rcal_dist.errors import UserError
-from tests.support.commands import Ranks, command_line, free_port, refused, succeeds
+from tests.support.commands import BIN, Ranks, command_line, free_port, refused, succeeds
 from tests.support.datasets import contents
 from tests.support.images import labelled_members, picture, write_tar
 from tests.support.runs import model_bytes
@@ -61,6 +62,15 @@ def test_s3(tmp_path, shards, monkeypatch):
         store.put(f"{shards}/", "photos/train/", recursive=True)
         succeeds("index", "s3://photos/train", tmp_path / "set")
         assert contents(tmp_path / "set") == EXPECTED
+
+        store.mkdir("public", acl="public-read")
+        store.put(f"{shards}/", "public/train/", recursive=True, ACL="public-read")
+        for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HOME", str(tmp_path))
+        command = [BIN / "rcal", "index", "s3://public/train", tmp_path / "public"]
+        subprocess.run(command, check=True, timeout=60)
+        assert contents(tmp_path / "public") == EXPECTED
     finally:
         server.stop()
 

@@ -11,7 +11,7 @@ from rcal_dist.config.schema import Data
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.data.transforms import colour, crops, strong
-from rcal_dist.data.transforms.central import central_view
+from rcal_dist.data.transforms.central import View as CentralView
 from rcal_dist.data.transforms.views import View, ViewMaker
 from tests.support.commands import succeeds
 from tests.support.images import picture, write_file
@@ -87,7 +87,7 @@ def test_strong_augmentation_is_pillows_warp_with_a_grey_square(draws, angle, sh
 def test_central_view_equals_pillows():
     data = picture(0, size=(120, 80))
     expected = Image.open(io.BytesIO(data)).crop((30, 10, 90, 70)).resize((32, 32), Image.Resampling.BICUBIC)
-    assert np.abs(central_view(data, 32, 0.75).numpy() - np.asarray(expected, int)).max() <= 1
+    assert np.abs(CentralView(32, 0.75).of(data).numpy() - np.asarray(expected, int)).max() <= 1
 
 
 @pytest.mark.parametrize("warped", [False, True])

@@ -130,5 +130,5 @@ def test_archives_equal_their_folders(kind):
 def test_each_command_names_the_other():
     write_tar("shard.tar", labelled_members(range(4)))
     write_tar("folders.tar", [(name, picture(0)) for name in FOUR])
-    assert "`rcal index`" in refused("pack", "shard.tar", "set")
+    assert "`rcal index`" in refused("pack", "shard.tar", "set", "--short-side=16")
     assert "`rcal pack`" in refused("index", "folders.tar", "set")

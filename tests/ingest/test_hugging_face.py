@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tenacity
+import yaml
 
 from rcal_dist.data import remote
 from tests.support.commands import BIN, refused, succeeds
@@ -128,3 +129,25 @@ def test_the_hub(tmp_path):
         missing, done = pack("hf://datasets/people/none"), pack("hf://datasets/people/pets", "--split=train")
     assert (missing.returncode, done.returncode) == (2, 0), missing.stderr + done.stderr
     assert sorted(contents("set")) == expected(range(12))
+
+
+def test_the_readme_declares_the_splits_and_names_as_it_does_for_datasets(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    import datasets
+
+    for part, numbers in ("a", range(5)), ("b", range(5, 8)):
+        write_parquet(f"in/part-{part}.parquet", hub_table(numbers).replace_schema_metadata())
+    files = [{"split": "train", "path": "part-a*"}, {"split": "test", "path": ["part-b.parquet"]}]
+    label = {"name": "label", "dtype": {"class_label": {"names": dict(zip("012", NAMES, strict=True))}}}
+    header = {
+        "configs": [{"config_name": "default", "data_files": files}],
+        "dataset_info": {"features": [{"name": "img", "dtype": "image"}, label]},
+    }
+    Path("in/README.md").write_text(f"---\n{yaml.safe_dump(header)}---\n# Pets")
+    assert "--split" in refused("pack", "in", "set")
+    for split, rows in datasets.load_dataset("in", cache_dir="cache").items():
+        succeeds("pack", "in", split, f"--split={split}")
+        rows = rows.cast_column("img", datasets.Image(decode=False))
+        assert labels(split) == {
+            row["img"]["path"]: rows.features["label"].int2str(row["label"]) for row in rows
+        }

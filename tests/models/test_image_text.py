@@ -9,7 +9,7 @@ import transformers
 from PIL import Image
 
 from rcal_dist.config.schema import Text
-from rcal_dist.data.transforms.central import as_floats, whole_view
+from rcal_dist.data.transforms.central import View, as_floats
 from rcal_dist.errors import UserError
 from rcal_dist.models.image_text import ImageText
 from tests.models.test_foundation import TINY, published
@@ -28,7 +28,7 @@ def test_the_default_model_gives_the_published_features():
     )
     with torch.no_grad():
         expected = transformers.AutoModel.from_pretrained(name)(**inputs)
-    image = model(as_floats(whole_view(data, model.image_size)[None]))
+    image = model(as_floats(View(model.image_size, None).of(data)[None]))
     assert torch.cosine_similarity(image, expected.image_embeds) > 0.9995
     torch.testing.assert_close(model.embed_phrases(["A Red Picture"]), expected.text_embeds)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rcal_dist.job import inference
+from rcal_dist.data.transforms.central import View
 from tests.support.commands import Ranks, command_line, succeeds
 from tests.support.images import picture, write_class_folders, write_file
 
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 def embedded(frozen, monkeypatch):
     """Runs a command on `photos`, and returns how many images the backbone saw."""
     write_class_folders(Path("photos"), (40, 20, 10, 10))
-    seen, view = [], inference.central_view
-    monkeypatch.setattr(inference, "central_view", lambda *arguments: seen.append(1) or view(*arguments))
+    seen, view = [], View.of
+    monkeypatch.setattr(View, "of", lambda *arguments: seen.append(1) or view(*arguments))
 
     def count(command, *settings):
         seen.clear()
@@ -45,7 +45,9 @@ def test_only_new_images_are_embedded(embedded, datasets):
     )
 
 
-@pytest.mark.parametrize("change", ["seed=1", "data.image_size=24", "data.crop_fraction=0.5"])
+@pytest.mark.parametrize(
+    "change", ["seed=1", "data.image_size=24", "data.crop_fraction=0.5", "data.fit=crop"]
+)
 def test_another_encoder_shares_nothing(embedded, change):
     assert embedded("embed") == embedded("embed", change) == 80
 

@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import load_file
 
 from rcal_dist.data.dataset import Dataset
-from rcal_dist.data.transforms.central import as_floats, central_view
+from rcal_dist.data.transforms.central import View, as_floats
 from rcal_dist.job.backbone import initial_encoder
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.models.encoder import Encoder
@@ -21,7 +21,7 @@ from tests.support.runs import model_bytes, scores
 
 
 def all_images(dataset):
-    return as_floats(torch.stack([central_view(data, 16, 1) for *_, data in contents(dataset)]))
+    return as_floats(torch.stack([View(16, 1, "squash").of(data) for *_, data in contents(dataset)]))
 
 
 def test_row_i_is_the_embedding_of_id_i(finished_run, datasets):

@@ -22,7 +22,8 @@ def test_commands_keep_their_arguments_and_flags(offered):
     today = interface()["commands"]
     for command, then in offered["commands"].items():
         now = today[command]
-        assert then.items() <= now.items(), command
+        for name, parameter in then.items():  # One that was required may have become optional.
+            assert now[name] in (parameter, parameter | {"required": False}), command
         assert not [name for name in now.keys() - then.keys() if now[name]["required"]], command
 
 

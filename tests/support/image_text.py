@@ -7,7 +7,7 @@ import tokenizers
 import torch
 import transformers
 
-from rcal_dist.data.transforms.central import as_floats, whole_view
+from rcal_dist.data.transforms.central import View, as_floats
 from rcal_dist.method.phrases import phrases_for, prompt
 from tests.support.images import COLOURS, picture
 
@@ -37,7 +37,7 @@ def write_colour_model(folder):
     model.logit_scale.data.fill_(np.log(10))
     model.logit_bias.data.fill_(-5)
     classes = torch.arange(20 * len(KNOWN)) % len(KNOWN)
-    views = [whole_view(picture([7, n], [*KNOWN.values()][k]), SIZE) for n, k in enumerate(classes)]
+    views = [View(SIZE, None).of(picture([7, n], [*KNOWN.values()][k])) for n, k in enumerate(classes)]
     pixels, targets = 2 * as_floats(torch.stack(views)) - 1, torch.eye(len(texts))[classes]
     optimizer = torch.optim.Adam(model.parameters(), 2e-3)
     for _ in range(250):

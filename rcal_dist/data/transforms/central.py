@@ -1,29 +1,43 @@
 """An image as embedding, evaluation and prediction see it."""
 
 import math
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from rcal_dist.config.schema import Data
 from rcal_dist.data.decode import decode, upright_rgb
 from rcal_dist.data.transforms import crops
 
 INTERPOLATION = "bicubic"
 
 
-def central_view(image: bytes | Image.Image, size: int, fraction: float) -> Tensor:
-    """The central square that spans `fraction` of the short side → [size, size, 3] uint8."""
-    rgb = decode(image, math.ceil(size / fraction)) if isinstance(image, bytes) else upright_rgb(image)
-    pixels = np.array(rgb)
-    box = crops.central_boxes(np.array(pixels.shape[:2]), fraction)
-    return crops.cut(pixels, box.tolist(), size, INTERPOLATION)
+class View(NamedTuple):
+    """How an image becomes a square of `size`: by its central crop, or whole."""
 
+    size: int
+    crop_fraction: float | None = 1.0  # Of the square's side. None: as an image-text model sees it.
+    fit: Literal["crop", "squash"] = "crop"
 
-def whole_view(image: bytes, size: int) -> Tensor:
-    """All of the image, squashed to a square, as SigLIP was trained → [size, size, 3] uint8."""
-    return torch.from_numpy(np.array(decode(image, size).resize((size, size), Image.Resampling.BILINEAR)))
+    @classmethod
+    def of_settings(cls, settings: Data) -> "View":
+        return cls(settings.image_size, settings.crop_fraction, settings.fitted_by)
+
+    def of(self, image: bytes | Image.Image) -> Tensor:
+        """[size, size, 3] uint8."""
+        least = math.ceil(self.size / (self.crop_fraction or 1))
+        rgb = decode(image, least) if isinstance(image, bytes) else upright_rgb(image)
+        if self.crop_fraction is None:  # Whole and bilinear, as SigLIP was trained.
+            return torch.from_numpy(np.array(rgb.resize((self.size, self.size), Image.Resampling.BILINEAR)))
+        pixels = np.array(rgb)
+        boxes = partial(crops.central_boxes, fraction=self.crop_fraction)
+        shape = np.array(pixels.shape[:2])
+        box = crops.in_squashed(boxes, shape) if self.fit == "squash" else boxes(shape)
+        return crops.cut(pixels, box.tolist(), self.size, INTERPOLATION)
 
 
 def as_floats(pixels: Tensor) -> Tensor:

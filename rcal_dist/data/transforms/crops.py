@@ -1,6 +1,7 @@
 """Where a view lies in its image, and cutting it out: an image at a time, or a batch on the device."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -43,6 +44,13 @@ def resized_boxes(sizes: Sizes, min_area: float, draws: Draws) -> Boxes:
     shape = np.where(found, first, largest)
     corner = np.where(found, draws[..., :2] * (sizes - shape + 1), (sizes - shape) // 2)
     return np.concatenate([np.minimum(corner.astype(np.int64), sizes - shape), shape], -1)
+
+
+def in_squashed(boxes_of: Callable[[Sizes], Boxes], sizes: Sizes) -> Boxes:
+    """The boxes that are chosen in each image once it is stretched to a square, in its own pixels."""
+    sides = sizes.max(-1, keepdims=True)
+    boxes = np.rint(boxes_of(sides.repeat(2, -1)) * np.tile(sizes / sides, 2)).astype(np.int64)
+    return np.concatenate([np.minimum(boxes[..., :2], sizes - 1), boxes[..., 2:].clip(1)], -1)
 
 
 def cut(image: NDArray[np.uint8], box: list[int], size: int, mode: str) -> Tensor:

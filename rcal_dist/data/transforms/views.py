@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from rcal_dist.data.decode import decode
 from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.data.loading.reader import Reader
 from rcal_dist.data.transforms import colour, crops, draws, strong
-from rcal_dist.data.transforms.central import central_view
+from rcal_dist.data.transforms.central import View as CentralView
 from rcal_dist.errors import UserError
 
 MAX_RESIDENT_BYTES = 4 * 2**30
@@ -31,6 +32,7 @@ class View(NamedTuple):
     strong: bool = False  # Rotation, shear and Cutout.
     shuffled: bool = False  # Its rows arrive shuffled across the ranks; the batch's `unshuffle` undoes that.
     small: bool = False  # It has `data.train_size`, if that is set.
+    undistorted: bool = False  # It is cut from the image as it is, whatever `data.fit` says.
 
 
 def check_resident(count: int, settings: Data) -> None:
@@ -77,9 +79,10 @@ class ViewMaker:
                 where = {"source": ids, "box": boxes, "flip": flips}
                 batch |= {f"{name}.{key}": torch.from_numpy(rows) for key, rows in where.items()}
                 continue
-            boxes = _boxes(
-                view, np.array([i.shape[:2] for i in images]), for_crop, self.settings.crop_fraction
-            )
+            choose = partial(_boxes, view, random=for_crop, fraction=self.settings.crop_fraction)
+            shapes = np.array([image.shape[:2] for image in images])
+            squashed = self.settings.fitted_by == "squash" and not view.undistorted
+            boxes = crops.in_squashed(choose, shapes) if squashed else choose(shapes)
             pixels = batch[f"{name}.pixels"] = torch.empty((len(ids), size, size, 3), dtype=torch.uint8)
             for row, (image, box) in enumerate(zip(images, boxes.tolist(), strict=True)):
                 patch = crops.cut(image, box, size, view.interpolation)
@@ -111,9 +114,7 @@ class ViewMaker:
         pixels = torch.empty((count, self.size, self.size, 3), dtype=torch.uint8)
         with Progress("decode", count, "images") as progress:
             for sample in range(count):
-                pixels[sample] = central_view(
-                    self.reader.read(sample), self.size, self.settings.crop_fraction
-                )
+                pixels[sample] = CentralView.of_settings(self.settings).of(self.reader.read(sample))
                 progress.advance()
         return pixels
 

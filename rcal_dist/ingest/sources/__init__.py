@@ -17,7 +17,7 @@ from rcal_dist.ingest.description import Description, Options, forget
 from rcal_dist.ingest.listing import Listing
 
 # Asked after the others, in this order: they search a whole folder, or take any folder or file.
-GENERAL_LAYOUTS = "hugging_face", "folder_with_tables", "class_folders", "table"
+GENERAL_LAYOUTS = "hugging_face", "folder_with_tables", "sidecar_files", "class_folders", "table"
 
 
 def list_sources(places: Sequence[str | Path], **given: Any) -> list[Listing]:
@@ -29,7 +29,10 @@ def list_sources(places: Sequence[str | Path], **given: Any) -> list[Listing]:
             if value and not any(each.uses(name) for each in descriptions):
                 problem = f"{descriptions[0].source} is read as: {descriptions[0].layout}."
                 raise OptionError(problem, "{} does not apply to that.", name)
-        return [_layout(each.layout).read(each)._replace(description=each.as_json()) for each in descriptions]
+        listings = ((each, _layout(each.layout).read(each)) for each in descriptions)
+        return [
+            found._replace(description={**each.as_json(), **found.description}) for each, found in listings
+        ]
     finally:
         forget()
 

@@ -21,6 +21,15 @@ def describe(path: Path, options: Options) -> Description | None:
     return describe_tree(Description(str(path), "class folders"), tree, options)
 
 
+def describe_several(path: Path, options: Options) -> Description | None:
+    """Only if there are several classes."""
+    try:
+        found = describe(path, options)
+    except UserError:
+        return None
+    return found if found and len(read(found).labels) > 1 else None
+
+
 def read(description: Description) -> Listing:
     return read_tree(description, once(walk, Path(description.source)))
 

@@ -5,13 +5,14 @@ import posixpath
 from dataclasses import replace
 from pathlib import Path
 
+from rcal_dist.data.decode import is_image_name
 from rcal_dist.data.tables import TABLE_SUFFIXES
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.ingest import splits
 from rcal_dist.ingest.description import Description, Options, once
 from rcal_dist.ingest.file_column import Finder
 from rcal_dist.ingest.listing import ImageFile, Listing
-from rcal_dist.ingest.sources import class_folders, table
+from rcal_dist.ingest.sources import class_folders, sidecar_files, table
 from rcal_dist.ingest.walk import NOT_AN_IMAGE, walk
 
 MOST_TABLES, DEEPEST_TABLE = 20, 2
@@ -19,9 +20,11 @@ MOST_TABLES, DEEPEST_TABLE = 20, 2
 
 def describe(path: Path, options: Options) -> Description | None:
     """Class folders win over a table that adds nothing to them, unless an option is about tables."""
-    if not path.is_dir() or options.class_depth or not (tables := _find_tables(path, options)):
+    if not path.is_dir() or options.class_depth or sidecar_files.is_download(once(walk, path)):
         return None
-    by_folders = _several_class_folders(path, options) if options == Options(options.split) else None
+    if not (tables := _find_tables(path, options)):
+        return None
+    by_folders = class_folders.describe_several(path, options) if options == Options(options.split) else None
     try:
         by_tables = _choose_tables(path, tables, options.split)
         if not by_folders or by_tables.split or _says_more(read(by_tables), class_folders.read(by_folders)):
@@ -35,12 +38,13 @@ def describe(path: Path, options: Options) -> Description | None:
 
 def read(description: Description) -> Listing:
     folder = Path(description.source)
-    tree, samples = once(walk, folder), []
+    tree, samples, notes = once(walk, folder), [], dict[str, str]()
     skipped = dict(tree.others)
     for each in description.tables:
         listing = table.read(each)
         samples += [sample._replace(key=_key(sample.image, folder)) for sample in listing.samples]
         skipped |= listing.skipped
+        notes |= listing.description
         del skipped[Path(each.source).relative_to(folder).as_posix()]
     # An image that no row names is listed, unless it lies in the folder of a split that was left out.
     named = {sample.key for sample in samples}
@@ -48,7 +52,7 @@ def read(description: Description) -> Listing:
     for key in sorted(tree.images.keys() - named - skipped.keys()):
         if splits.kind_of_path(posixpath.dirname(key)) in used or not description.split:
             skipped[key] = "not among the table's chosen rows"
-    return Listing(samples, skipped=list(skipped.items()))
+    return Listing(samples, skipped=list(skipped.items()), description=notes)
 
 
 def _find_tables(path: Path, options: Options) -> dict[str, Description | UserError]:
@@ -59,7 +63,9 @@ def _find_tables(path: Path, options: Options) -> dict[str, Description | UserEr
         key
         for key, reason in tree.others.items()
         if reason == NOT_AN_IMAGE and key.lower().endswith(TABLE_SUFFIXES) and key.count("/") <= DEEPEST_TABLE
-        if Path(key).stem not in stems and "submission" not in key.lower()
+        if Path(key).stem not in stems
+        and not is_image_name(Path(key).stem)
+        and "submission" not in key.lower()
     ]
     tables: dict[str, Description | UserError] = {}
     for key in sorted(candidates, key=lambda key: (key.count("/"), key))[:MOST_TABLES]:
@@ -92,14 +98,6 @@ def _choose_tables(path: Path, tables: dict[str, Description | UserError], split
 def _key(image: object, folder: Path) -> str:
     assert isinstance(image, ImageFile)
     return os.path.relpath(image.path, folder)
-
-
-def _several_class_folders(path: Path, options: Options) -> Description | None:
-    try:
-        found = class_folders.describe(path, options)
-    except UserError:
-        return None
-    return found if found and len(class_folders.read(found).labels) > 1 else None
 
 
 def _says_more(by_table: Listing, by_folders: Listing) -> bool:

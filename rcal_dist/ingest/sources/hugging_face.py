@@ -19,7 +19,8 @@ from rcal_dist.data.tables import Table, from_arrow, plain_columns
 from rcal_dist.errors import OptionError, UserError, some_of
 from rcal_dist.ingest import splits
 from rcal_dist.ingest.description import Description, Options, once
-from rcal_dist.ingest.hub_files import choose_files, file_name, list_files
+from rcal_dist.ingest.hub_card import read_card
+from rcal_dist.ingest.hub_files import choose_declared, choose_files, file_name, list_files
 from rcal_dist.ingest.label_columns import describe_columns, read_labels, read_rows, read_splits
 from rcal_dist.ingest.listing import Bundled, Listing
 
@@ -57,14 +58,19 @@ def describe(path: Path | str, options: Options) -> Description | None:
         raise UserError(
             f"No Parquet files were found at {source}. Download other kinds of files, and give their folder."
         )
-    found, only_split = choose_files(Description(source, "hugging face", tuple(urls)), options.split)
+    found, card = Description(source, "hugging face", tuple(urls)), once(read_card, source)
+    found, only_split = (
+        choose_declared(found, card.files, options.split)
+        if card.files
+        else choose_files(found, options.split)
+    )
     schema = once(_schema, found.files[0])
     columns = [name for name in _image_columns(schema) if name == (options.path_column or name)]
     if len(columns) != 1:
         problem = f"The columns of {source} that hold bytes are: {some_of(_image_columns(schema)) or 'none'}."
         raise OptionError(problem, "Choose that of the images with {}.", "path_column")
     table, _ = once(_read_files, source, found.files, columns[0])
-    if len(typed := list(_classes(schema))) == 1 and not table.has("label"):
+    if len(typed := list(_declared_classes(source, schema))) == 1 and not table.has("label"):
         options = options._replace(label_column=options.label_column or typed[0])
     found = describe_columns(replace(found, path_column=columns[0]), table, options)
     if len(set(split_of := read_splits(table, found))) > 1:
@@ -78,7 +84,7 @@ def read(description: Description) -> Listing:
     listing = read_rows(
         table, description, images, read_labels(table, description), read_splits(table, description)
     )
-    classes = _classes(once(_schema, description.files[0]))
+    classes = _declared_classes(description.source, once(_schema, description.files[0]))
     return listing._replace(classes=classes.get(description.label_column or ""))
 
 
@@ -99,7 +105,7 @@ def _read_files(source: str, urls: tuple[str, ...], column: str) -> tuple[Table,
         stem = Path(file_name(url)).stem
         images += [(name or f"{stem}/{row}", Bundled(file, row)) for row, name in enumerate(names)]
     table = from_arrow(source, pa.concat_tables(parts, promote_options="permissive"))
-    for heading, classes in _classes(schema).items():
+    for heading, classes in _declared_classes(source, schema).items():
         place, name_of = table.place(heading), {"-1": ""} | {str(n): name for n, name in enumerate(classes)}
         cells = [name_of.get(cell, cell) for cell in table.cells(place)]
         table.columns[place] = pa.chunked_array([cells], pa.string())
@@ -153,6 +159,13 @@ def _image_columns(schema: pa.Schema) -> list[str]:
     """Those of the Hub's type Image, or else any that hold bytes."""
     structs = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
     return structs or [field.name for field in schema if field.type in (pa.binary(), pa.large_binary())]
+
+
+def _declared_classes(source: str, schema: pa.Schema) -> dict[str, list[str]]:
+    """The README overrules the files, as it does for the library `datasets`."""
+    return _classes(schema) | {
+        name: each for name, each in once(read_card, source).classes.items() if name in schema.names
+    }
 
 
 def _classes(schema: pa.Schema) -> dict[str, list[str]]:

@@ -13,6 +13,7 @@ from rcal_dist.ingest.file_column import Finder, find_file_column
 from rcal_dist.ingest.label_columns import describe_columns, read_labels, read_rows, read_splits
 from rcal_dist.ingest.listing import ImageFile, Listing
 from rcal_dist.ingest.url_tables import refuse_urls
+from rcal_dist.ingest.votes import one_sample_each, votes_in_words
 
 HEADINGS = *file_column.USUAL_HEADINGS, *label_columns.USUAL_HEADINGS, "split", "verified"
 
@@ -69,7 +70,9 @@ def read(description: Description) -> Listing:
     labels = list(map(_folder, names)) if description.labels_from_folders else read_labels(table, description)
     split_of = [splits.folder_at(name, depth) for name in names] if depth else read_splits(table, description)
     images = [(name, ImageFile(posixpath.join(str(description.root), name))) for name in names]
-    return read_rows(table, description, images, labels, split_of)
+    listing = read_rows(table, description, images, labels, split_of)
+    samples = one_sample_each(listing.samples)
+    return listing._replace(samples=samples, description=votes_in_words(samples, len(listing.samples)))
 
 
 def _files(description: Description, table: Table) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rcal_dist.method.audit.agreement import with_agreement
 from rcal_dist.method.audit.evidence import EMBEDDING_TERMS, Term, second_features
 from rcal_dist.method.audit.findings import Audit, make_findings
 from rcal_dist.method.audit.junk import deviations
@@ -37,6 +38,7 @@ def audit(
     extra_terms: Sequence[Term] = (),
     names: Names | None = None,
     repeats: Repeats | None = None,
+    agreement: Tensor | None = None,
 ) -> Audit:
     """Finite embeddings [N, D] of any scale, and labels [N] that are negative where there is none.
 
@@ -57,6 +59,9 @@ def audit(
             terms += [second_features(names.images, space), names.term()]
             data = data.also_judged_by(images, space)
         fitted = fit_rounds(data, [*terms, *extra_terms], names, torch.isin(copies[data.ids], data.ids))
+        if agreement is not None and agreement.any():
+            beliefs = with_agreement(fitted.rows.beliefs, agreement[data.ids])
+            fitted = fitted._replace(rows=fitted.rows._replace(beliefs=beliefs))
         found = _findings(data, fitted)
         if len(unlabelled):
             found = add_unlabelled(found, fitted, data, embeddings, labels, own_unlabelled, names)

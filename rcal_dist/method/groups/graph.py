@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import faiss
 import numpy as np
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rcal_dist.method.audit.space import Space, sample_rows
+from rcal_dist.method.search import kmeans, knn
 
 Floats = NDArray[np.floating]
 Ints = NDArray[np.integer]
@@ -47,14 +47,13 @@ def cell_centres(points: Floats, seed: int) -> Floats:
     if len(points) <= LARGEST_SEARCH:
         return np.zeros((1, points.shape[1]), np.float32)
     count = max(len(points) // ROWS_A_CELL, CELLS_A_ROW)
-    means = faiss.Kmeans(points.shape[1], count, niter=8, spherical=True, min_points_per_centroid=1)
-    means.train(points[sample_rows(len(points), count * TRAINING_ROWS_A_CELL, seed).numpy()])
-    return np.asarray(means.centroids)
+    some = points[sample_rows(len(points), count * TRAINING_ROWS_A_CELL, seed).numpy()]
+    return kmeans(some, count, steps=8, spherical=True)
 
 
 def nearest_cells(points: Floats, centres: Floats) -> Ints:
     """[B, up to CELLS_A_ROW]. A row searches the first, and can be found in all."""
-    return faiss.knn(points, centres, min(CELLS_A_ROW, len(centres)))[1].astype(np.int32)
+    return knn(points, centres, min(CELLS_A_ROW, len(centres)))[1].astype(np.int32)
 
 
 def searches(cells: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -70,7 +69,7 @@ def searches(cells: Ints) -> Iterator[tuple[Ints, Ints]]:
 def search(points: Floats, rows: Ints, among: Ints) -> Graph:
     """The graph's entries for `rows`, which are `among`."""
     count, queries = min(BACKGROUND, len(among) - 1), np.asarray(points[rows])
-    far, found = faiss.knn(queries, points[among], count + 1)
+    far, found = knn(queries, points[among], count + 1)
     ids = among[found[:, : KEPT + 1]]
     ids = np.take_along_axis(ids, np.argsort(ids == rows[:, None], 1, kind="stable"), 1)  # Itself goes last.
     ids = np.pad(ids, ((0, 0), (0, KEPT + 1 - ids.shape[1])), mode="edge")[:, :KEPT]
