@@ -75,11 +75,12 @@ def audit(
     embeddings: Annotated[
         Path, Argument(metavar="EMBEDDINGS", help="[N, D] numbers: .npy, .npz, .safetensors, Parquet or CSV.")
     ],
-    out: Annotated[Path, Option(metavar="DIR", help="Where samples.csv and classes.csv go.")],
     labels: Annotated[
         Path | None,
         Argument(metavar="[LABELS.csv]", help="A row for each embedding, unless their file has the labels."),
     ] = None,
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="Where samples.csv and classes.csv go.")],
     label_column: Annotated[str, Option(help="The table's labels.")] = "label",
 ) -> None:
     """Find wrong labels from embeddings of your own."""

@@ -20,7 +20,7 @@ from rcal_dist.method.groups.grouping import Clues
 def find_leak(job: Job, reader: Reader, features: NDArray[np.floating], scratch: Path) -> Leak:
     """The two sets are grouped as one, on the model's features. A set is named by its first row."""
     train, test = job.train, reader.dataset
-    stored = stored_embeddings(job, "embed" if job.config.finetune.head_only else "reembed")
+    stored = stored_embeddings(job, job.config.final_features)
     both = Interleaved(stored, features, np.arange(len(train) + len(test)) < len(train))
     hashes, given = (np.concatenate([train.column(name), test.column(name)]) for name in ("hash", "group"))
     clues = Clues(

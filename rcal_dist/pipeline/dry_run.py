@@ -15,11 +15,11 @@ from rcal_dist.job.recipe import describe_recipe
 from rcal_dist.job.stage import Sizes
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.pipeline.plan import STAGES, goals, plan, stages_in_use
-from rcal_dist.pipeline.prepare import make_datasets, with_image_size
+from rcal_dist.pipeline.prepare import make_datasets, with_view
 
 
 def describe_costs(config: Config, ranks: int) -> str:
-    config = with_image_size(config)
+    config = with_view(config)
     with tempfile.TemporaryDirectory() as out:  # A dry run leaves nothing behind.
         config = config.in_folder(Path(out))
         make_datasets(config)

@@ -1,4 +1,4 @@
-"""What comes before the stages: make datasets of the sources that are none yet, and settle the image size."""
+"""What comes before the stages: make datasets of the sources that are none yet, and settle the view."""
 
 import contextlib
 from pathlib import Path
@@ -18,14 +18,16 @@ from rcal_dist.ingest.recap import recap, warnings_about
 from rcal_dist.models.encoder import own_image_size
 from rcal_dist.pipeline.corrections import correct_training_set, map_test_sets
 from rcal_dist.pipeline.recording import check_run_folder
-from rcal_dist.storage import atomic, layout
+from rcal_dist.storage import atomic, layout, migrate
 from rcal_dist.storage.run_folder import busy, shortened
 
 
-def with_image_size(config: Config) -> Config:
-    if config.data.image_size:
-        return config
-    return load_config(config, [f"data.image_size={own_image_size(config.model.name)}"])
+def with_view(config: Config) -> Config:
+    """With the image's size and fit, where they were left open."""
+    changes = {} if config.data.fit else migrate.fit_of_run(config.out)
+    if not config.data.image_size:
+        changes["data.image_size"] = own_image_size(config.model.name)
+    return load_config(config, changes) if changes else config
 
 
 def make_datasets(config: Config, keep_training_set: bool = False) -> None:

@@ -18,7 +18,7 @@ from rcal_dist.pipeline import folders
 from rcal_dist.pipeline.make_room import check_room, make_room
 from rcal_dist.pipeline.outputs import update_outputs
 from rcal_dist.pipeline.plan import STAGES, goals, stages_in_use
-from rcal_dist.pipeline.prepare import make_datasets, with_image_size
+from rcal_dist.pipeline.prepare import make_datasets, with_view
 from rcal_dist.pipeline.recording import Training, log_model, recorded
 from rcal_dist.pipeline.status import RunStatus, StageStatus, run_status
 from rcal_dist.report import write_report
@@ -36,7 +36,7 @@ def run(config: Config, last: str | None = None) -> dict[str, Any]:
         return {}
     stopped = None
     with join(config.runtime) as world:
-        config = with_image_size(config)
+        config = with_view(config)
         world.on_main(lambda: open_folder(config))
         world.on_main(lambda: make_datasets(config, keep_training_set=last == "evaluate"))
         job = Job(config, world)

@@ -136,11 +136,15 @@ def _split_finetune(run: Path, folder: Path, record: Json) -> None:
     _write_record(folder, record)
 
 
+def fit_of_run(run: Path) -> Json:
+    """A run that an earlier release began goes on cropping its images, or it would train anew."""
+    return {"data.fit": "crop"} if any("data.fit" not in job for job in layout.past_settings(run)) else {}
+
+
 def run_settings(run: Path, settings: Json) -> Json:
     """An old `config.yaml` leaves unset the parts that its release chose by rules. Set them as trained."""
     jobs = layout.past_settings(run)
-    if jobs and "data.fit" not in jobs[-1]:  # They cropped every image.
-        settings = {"data.fit": "crop"} | settings
+    settings = fit_of_run(run) | settings
     if not jobs or "release" in jobs[-1] or "parts.contrastive" not in settings:
         return settings
     begun = [

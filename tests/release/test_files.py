@@ -159,8 +159,11 @@ def test_stopped_training_gets_todays_prototypes(release):
 @only("0.2")
 def test_the_cache_is_used(release, monkeypatch):
     monkeypatch.setenv("RCAL_CACHE_DIR", "cache")
-    assert "260 images from the cache, 0 to embed" in succeeds("embed", *FROZEN, "out=cached").output
-    succeeds("embed", *FROZEN, "data.cache_embeddings=false", "out=fresh")
+    assert (
+        "260 images from the cache, 0 to embed"
+        in succeeds("embed", *FROZEN, "data.fit=crop", "out=cached").output
+    )
+    succeeds("embed", *FROZEN, "data.fit=crop", "data.cache_embeddings=false", "out=fresh")
     cached, fresh = (np.load(f"{run}/embed/embeddings.npy") for run in ("cached", "fresh"))
     np.testing.assert_allclose(cached, fresh, atol=1e-3)
 

@@ -14,7 +14,7 @@ from rcal_dist.storage import migrate
 from tests.release.conftest import only
 from tests.support.commands import refused, succeeds
 from tests.support.images import write_file
-from tests.support.runs import model_bytes, snapshot
+from tests.support.runs import model_bytes, snapshot, uncalibrated
 
 
 def converted(run):
@@ -70,7 +70,7 @@ def test_a_long_schedule_stays_as_it_was_trained_and_resumes_to_the_same_model(u
     assert f"{stage}: up to date" in succeeds("run", run).output
     assert model_bytes(Path(run)) == before
     assert f"{stage}: resuming at step" in succeeds("run", f"{run}-stopped").output
-    found, expected = rcal_dist.load_model(f"{run}-stopped"), rcal_dist.load_model(run)
+    found, expected = uncalibrated(f"{run}-stopped"), rcal_dist.load_model(run)
     found.outlier = expected.outlier = None  # It is fitted after training, by today's code.
     torch.testing.assert_close(found.state_dict(), expected.state_dict(), atol=1e-3, rtol=1e-3)
     assert load_config(f"{run}-stopped").uses("strong_augmentation") == (run == "strong")

@@ -59,7 +59,7 @@ def test_the_four_answers_agree_with_the_runs_files(browser, hostile_run):
 def test_names_stay_text_and_fit_a_phone(browser, hostile_run):
     page = opened(browser, hostile_run)
     assert page.locator("script, [onerror]").count() == 0
-    assert page.locator("#model td:first-child").all_inner_texts() == HOSTILE_CLASSES
+    assert page.locator("#model table:not(#thresholds) td:first-child").all_inner_texts() == HOSTILE_CLASSES
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     accuracy = page.locator("#model td:nth-child(2)").first.bounding_box()

@@ -19,13 +19,13 @@ from rcal_dist.stages import head
 from rcal_dist.storage.findings_file import save_findings
 from tests.support.commands import Ranks, command_line, succeeds
 from tests.support.jobs import job_for
-from tests.support.runs import model_bytes, scores
+from tests.support.runs import model_bytes, scores, uncalibrated
 
 
 def test_the_head_is_scikit_learns_logistic_regression(frozen, datasets, tmp_path):
     whole_batches = "finetune.batch_size=101", "finetune.epochs=600", "finetune.head_weight_decay=0.5"
     succeeds("finetune", *frozen, "recipe=erm", *whole_batches, f"out={tmp_path}")
-    found = rcal_dist.load_model(tmp_path).head.requires_grad_(False)
+    found = uncalibrated(tmp_path).head.requires_grad_(False)
     features = torch.from_numpy(np.load(tmp_path / "embed/embeddings.npy")).float()
     scaled = (features - found.centre) * found.gain
     expected = LogisticRegression(C=1 / (0.5 * 101), tol=1e-8).fit(scaled, Dataset(datasets / "train").labels)

@@ -2,9 +2,13 @@
 
 import csv
 import json
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+
+import rcal_dist
+from rcal_dist.storage.layout import read_json
 
 
 def logged(run, stage, name="loss"):
@@ -38,3 +42,10 @@ def read_rows(table):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def uncalibrated(run):
+    """The model with its logits as training left them."""
+    model, measured = rcal_dist.load_model(run), read_json(Path(run, "head/reliability.json"))
+    model.head.scale(1 / measured.get("logit_scale", 1))
+    return model
