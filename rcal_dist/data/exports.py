@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from xml.etree import ElementTree
 
+from rcal_dist.data.classes import normal_form
+
 SEVERAL = "\0several labels"  # In a cell, for an image that has more than one.
 
 Record = dict[str, Any]
@@ -97,12 +99,17 @@ def _datumaro(item: Record, names: list[str]) -> Record:
 
 
 def _fiftyone(label: Any, classes: list[str] | None) -> list[object]:
+    """Each is a name or a place in `classes`, alone or with its confidence."""
     labels = (
         each["label"] if isinstance(each, dict) else each
         for each in (label if isinstance(label, list) else [label])
     )
+    texts = [normal_form(str(each)) for each in labels if each is not None and each == each]  # Not NaN.
     return [
-        classes[each] if classes and isinstance(each, int) else each for each in labels if each is not None
+        classes[int(text)]
+        if classes and text.isdecimal() and (text not in classes or isinstance(label, int))
+        else text
+        for text in texts
     ]
 
 

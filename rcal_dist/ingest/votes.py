@@ -10,8 +10,8 @@ from rcal_dist.ingest.listing import Sample
 def one_sample_each(samples: Sequence[Sample]) -> list[Sample]:
     """With the commonest label, or the first of those. A verified row outvotes the others."""
     by_key = defaultdict(list)
-    for sample in samples:
-        by_key[sample.key].append(sample)
+    for place, sample in enumerate(samples):
+        by_key[sample.key or place].append(sample)
     return [rows[0] if len(rows) == 1 else _elected(rows) for rows in by_key.values()]
 
 

@@ -54,6 +54,7 @@ EXPORTS = {
         for n in ROWS
     ],
     "FiftyOne": {"classes": NAMES, "labels": {f"pet {n}": n % 2 for n in ROWS}},
+    "FiftyOne through pandas": {"classes": NAMES, "labels": {f"pet {n}": float(n % 2) for n in ROWS}},
     "FiftyOne with confidences": {
         "classes": None,
         "labels": {f"pet {n}": {"label": name(n), "confidence": 1} for n in ROWS},
@@ -88,6 +89,14 @@ def test_json_by_its_file_and_by_its_folder(tool):
     write_file("in/metadata.json", json.dumps({"name": "pets", "info": {}}))
     write_file("in/export.json", json.dumps(EXPORTS[tool]))
     assert packed("in/export.json") == packed("in") == NAMES * 3
+
+
+def test_a_table_wins_over_the_json_beside_it():
+    write_images()
+    write_file("in/about.json", json.dumps({"homepage": "https://example.org"}))
+    write_file("in/export.json", json.dumps({f"pet {n}.png": "old" for n in ROWS}))
+    write_file("in/labels.csv", "\n".join(["id,label", *(f"pet {n},{name(n)}" for n in ROWS)]))
+    assert packed("in") == NAMES * 3
 
 
 def test_cvats_xml():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rcal_dist.data.decode import is_image_name
-from rcal_dist.data.tables import TABLE_SUFFIXES
+from rcal_dist.data.tables import EXPORTS, TABLE_SUFFIXES
 from rcal_dist.errors import UserError, some_of
 from rcal_dist.ingest import splits
 from rcal_dist.ingest.description import Description, Options, once
@@ -78,7 +78,8 @@ def _find_tables(path: Path, options: Options) -> dict[str, Description | UserEr
         except UserError as error:
             if not key.lower().endswith(".txt") or splits.kind_of_path(key):  # Others are mostly prose.
                 tables[key] = error
-    return tables
+    # A folder often holds some JSON beside its table, or the tool's export from which that was made.
+    return {key: each for key, each in tables.items() if Path(key).suffix.lower() not in EXPORTS} or tables
 
 
 def _choose_tables(path: Path, tables: dict[str, Description | UserError], split: str | None) -> Description:
