@@ -54,9 +54,7 @@ class Listing:
         self.labels, self.new = verdicts.given, np.isin(verdicts.hashes, review.new)
         self.order = in_order(self.labels, found, len(verdicts.classes))
         self.flagged = found["mislabelled"] | found["outlier"]
-        self.suspect = is_suspect(self.labels, found) | (review.rows < 0) & (
-            found["score"] == 0
-        )  # Or never audited.
+        self.suspect = is_suspect(self.labels, found)
         likely = found["alternative_probability"] > np.maximum(found["outlier_probability"], DOUBTFUL / 2)
         self.suggested = np.where(
             likely, found["alternative_label"], UNKNOWN

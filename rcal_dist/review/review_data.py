@@ -63,6 +63,8 @@ def open_run(folder: Path) -> ReviewData:
         settled = np.append(run.train.column("verified"), True)[rows]
         for name in found.keys() - {"quality", "width", "height"}:
             found[name] = np.where(settled | (name in NAMING_IMAGES), first[name], found[name])
+    else:
+        found["score"][rows < 0] = 0.5  # Nothing is known of an image that the run left out.
     embeddings = folder / "embed" / layout.EMBEDDINGS_FILE
     return ReviewData(
         folder=folder,
