@@ -68,17 +68,13 @@ def backbone_embedder(job: Job) -> Embedder:
 
 
 def text_embedder(job: Job) -> Embedder:
-    view = View(job.image_text.image_size, crop_fraction=None)
-    return Embedder("text", job.image_text, view, shared=True, int8=_in_int8(job))
+    return Embedder("text", job.image_text, View(job.image_text.image_size, crop_fraction=None), shared=True)
 
 
 def backbone_in_int8(job: Job) -> bool:
     """One that trains is compared with its own first embeddings, so those must be exact."""
-    return _in_int8(job) and job.config.finetune.head_only
-
-
-def _in_int8(job: Job) -> bool:
-    return job.config.runtime.precision == "int8" and job.world.device.type == "cpu"
+    config = job.config
+    return config.runtime.precision == "int8" and config.finetune.head_only and job.world.device.type == "cpu"
 
 
 def running(job: Job, embedder: Embedder) -> AbstractContextManager[Callable[[torch.Tensor], torch.Tensor]]:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from rcal_dist.errors import UserError
 
+LEAST_COSINE = 0.95  # To fp32, on the first batch. DINOv2 has 0.99. SigLIP has less, and loses its use.
+
 
 class Int8Encoder:
     """It takes one image at a time, or an image's scales would depend on its batch."""
@@ -19,6 +21,8 @@ class Int8Encoder:
         import onnxruntime  # Slow to import.
         from onnxruntime.quantization import quantize_dynamic
 
+        self.unchecked: nn.Module | None = encoder
+        self.name = name
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             try:
@@ -46,4 +50,13 @@ class Int8Encoder:
         outputs = (
             self.session.run(None, {"images": image.contiguous().numpy()})[0] for image in images.split(1)
         )
-        return torch.from_numpy(np.concatenate(list(outputs)))
+        features = torch.from_numpy(np.concatenate(list(outputs)))
+        if self.unchecked:
+            cosine = float(torch.cosine_similarity(features, self.unchecked(images).detach()).mean())
+            if cosine < LEAST_COSINE:
+                raise UserError(
+                    f"{self.name} is too inexact in int8: its embeddings have a cosine of {cosine:.2f} to the "
+                    "true ones. Set runtime.precision=auto."
+                )
+            self.unchecked = None
+        return features

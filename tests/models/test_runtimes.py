@@ -48,6 +48,9 @@ def test_int8_is_close_to_fp32_and_the_same_in_any_batch():
     found = model(images)
     assert torch.cosine_similarity(found, encoder(images)).min() > 0.99 and not found.equal(encoder(images))
     assert model(images[2:3]).equal(found[2:3])
+    model.unchecked = lambda images: -encoder(images)
+    with pytest.raises(ValueError, match="too inexact"):
+        model(images)
 
 
 def test_training_scoring_and_the_cache_share_their_arithmetic(frozen, datasets, tmp_path):
