@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rcal_dist.errors import UserError
 
-LEAST_COSINE = 0.95  # To fp32, on the first batch. DINOv2 has 0.99. SigLIP has less, and loses its use.
+LEAST_COSINE = 0.95  # To fp32, on the first batch. DINOv2 has 0.99, and SigLIP 0.7.
 
 
 class Int8Encoder:
@@ -55,8 +55,8 @@ class Int8Encoder:
             cosine = float(torch.cosine_similarity(features, self.unchecked(images).detach()).mean())
             if cosine < LEAST_COSINE:
                 raise UserError(
-                    f"{self.name} is too inexact in int8: its embeddings have a cosine of {cosine:.2f} to the "
-                    "true ones. Set runtime.precision=auto."
+                    f"{self.name} is too inexact in int8: its embeddings have a cosine of {cosine:.2f} to "
+                    "the true ones. Set runtime.precision=auto."
                 )
             self.unchecked = None
         return features
