@@ -24,6 +24,7 @@ from rcal_dist.data.loading.reader import open_reader
 from rcal_dist.errors import UserError
 from rcal_dist.review.findings import in_todays_classes
 from rcal_dist.review.review_data import ReviewData
+from rcal_dist.review.source_files import source_paths
 from rcal_dist.storage.layout import CHANGES_FILE
 from rcal_dist.storage.ledger import file_digest
 
@@ -43,10 +44,7 @@ def clean(review: ReviewData, out: Path, options: Options) -> str:
     """Returns what it did, in words."""
     if not options.val + options.test < 1:
         raise UserError("--val and --test are shares, such as 0.1, and must leave some images for training.")
-    sources = [
-        Path(each["source"]) for each in review.dataset.manifest.get("sources", []) if "source" in each
-    ]
-    destination.check_place(out, [review.folder, review.dataset.folder, *filter(Path.exists, sources)])
+    destination.check_place(out, [review.folder, review.dataset.folder, *source_paths(review.dataset)])
     copy = CleanCopy(review, options)
     with destination.claimed(out, copy.fingerprint()):
         if not (out / CHANGES_FILE).exists():

@@ -12,7 +12,7 @@ from rcal_dist.cleaning.names import folder_names
 from rcal_dist.cleaning.selection import Selection
 from rcal_dist.errors import some_of
 from rcal_dist.review.review_data import ReviewData
-from rcal_dist.review.source_files import source_folders
+from rcal_dist.review.source_files import source_folders, source_paths
 from rcal_dist.storage import layout
 
 
@@ -64,5 +64,5 @@ def _may_have_changed(review: ReviewData) -> bool:
     keys = review.dataset.table(["key"])["key"]
     inner = pc.unique(pc.replace_substring_regex(keys, "/?[^/]*$", "")).to_pylist()
     paths = [folder / name for folder in source_folders(review.dataset) for name in filter(None, inner)]
-    paths += [Path(each["source"]) for each in review.dataset.manifest.get("sources", []) if "source" in each]
+    paths += source_paths(review.dataset)
     return any(posixpath.exists(path) and path.stat().st_mtime > events.stat().st_mtime for path in paths)

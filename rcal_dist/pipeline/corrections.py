@@ -4,7 +4,7 @@ from contextlib import closing
 
 from rcal_dist.config import Config
 from rcal_dist.console import say, warn
-from rcal_dist.data.class_map import ClassMap, read_class_map
+from rcal_dist.data.class_map import ClassMap
 from rcal_dist.data.classes import match_names
 from rcal_dist.data.csv_output import write_csv
 from rcal_dist.data.decisions.in_words import LAPSED_COLUMNS, announce, lapsed_rows
@@ -19,9 +19,9 @@ from rcal_dist.storage import layout
 from rcal_dist.storage.run_folder import RunFolder
 
 
-def correct_training_set(config: Config, made: MadeDatasets) -> None:
+def correct_training_set(config: Config, made: MadeDatasets, table: dict[str, str | None]) -> None:
     spec, parent, path = dataset_specs(config)[0], config.out / layout.DATASETS, own_file(config)
-    source, table = spec.open(config.out, made), read_class_map(config.data.class_map)
+    source = spec.open(config.out, made)
     with closing(read_store(path) if config.data.use_decisions else Store(None)) as store:
         verdicts, shown = Verdicts(source, store, table), store.shown()
     mapped = apply_class_map(source, verdicts.class_map, parent / "mapped", verdicts.decided >= 0)
@@ -44,9 +44,9 @@ def correct_training_set(config: Config, made: MadeDatasets) -> None:
             write_csv(temporary, LAPSED_COLUMNS, rows)
 
 
-def map_test_sets(config: Config, made: MadeDatasets) -> None:
+def map_test_sets(config: Config, made: MadeDatasets, table: dict[str, str | None]) -> None:
     """With the review page's changes as training took them."""
-    (train, *tests), table = dataset_specs(config), read_class_map(config.data.class_map)
+    train, *tests = dataset_specs(config)
     renames = [change for change in made.class_changes if change.was]
     known = [*train.open(config.out, made).classes, *(change.name for change in made.class_changes)]
     for spec in tests:

@@ -60,8 +60,8 @@ def make_datasets(config: Config, keep_training_set: bool = False) -> None:
         if same and has_decisions and table == made.class_table and _resumes_training(config):
             say("decisions: any new ones wait until the training that was stopped has finished")
         elif not (same and keep_training_set):
-            correct_training_set(config, made)
-        map_test_sets(config, made)
+            correct_training_set(config, made, table)
+        map_test_sets(config, made, table)
         made.save(out)  # All at once, so that a refusal leaves the run with datasets that belong together.
 
 

@@ -47,7 +47,8 @@ def audit_files(
     embeddings, table = read_embeddings(embeddings_file)
     if labels_file:
         beside, table = table, read_table(labels_file, [label_column, *HEADINGS])
-        embeddings = _in_order_of(table, embeddings, beside)
+        if beside:
+            embeddings = _in_order_of(table, embeddings, beside)
     elif not (table and table.header):
         raise UserError(f"{embeddings_file} has no labels. Give a table of them after it.")
     assert table is not None
@@ -85,12 +86,11 @@ def audit_files(
         return world.on_main(write)
 
 
-def _keys(table: Table | None) -> list[str]:
-    places = (table.find(heading) for heading in KEY_HEADINGS) if table else ()
-    return next((table.cells(place) for place in places if table and place is not None), [])
+def _keys(table: Table) -> list[str]:
+    return next((table.cells(place) for place in map(table.find, KEY_HEADINGS) if place is not None), [])
 
 
-def _in_order_of(table: Table, embeddings: NDArray[Any], beside: Table | None) -> NDArray[Any]:
+def _in_order_of(table: Table, embeddings: NDArray[Any], beside: Table) -> NDArray[Any]:
     """If both files name the same samples, the names pair their rows."""
     wanted, own = _keys(table), pd.Index(_keys(beside))
     same = len(own) == len(embeddings) and own.is_unique and set(own) == set(wanted)

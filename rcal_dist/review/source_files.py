@@ -15,6 +15,12 @@ from rcal_dist.ingest.walk import walk
 from rcal_dist.review.review_data import ReviewData
 
 
+def source_paths(dataset: Dataset) -> list[Path]:
+    """The folders and files that it was packed from, as far as they are still there."""
+    named = (Path(each["source"]) for each in dataset.manifest.get("sources", []) if "source" in each)
+    return [path for path in named if path.exists()]
+
+
 def source_folders(dataset: Dataset) -> list[Path]:
     """Those that its keys may be relative to."""
     sources = [
