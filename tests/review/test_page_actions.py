@@ -232,3 +232,31 @@ def test_the_page_opens_on_next_weeks_images_and_only_they_were_embedded(open_pa
     with reviewing(own_run) as review:
         keys = shown_keys(open_page(review))
         assert len(keys) == 8 and all("week" in key for key in keys)
+
+
+def test_the_count_falls_by_the_errors_and_a_drop_comes_back_after_training(open_page, run):
+    def left(page):
+        return int(re.search(r"about (\d+)", page.inner_text("#progress"))[1])
+
+    with reviewing(run) as review:
+        page = open_page(review, "#kind=mislabelled&order=surest")
+        keys, before = shown_keys(page), left(page)
+        press(page, *["Shift+ArrowRight"] * 9)
+        take_steps(page, "d")
+        assert before - left(page) == pytest.approx(10, abs=1)
+    succeeds("run", run)
+    with reviewing(run) as review:
+        page = open_page(review, "#screen=finish")
+        page.locator(".step", has_text="Dropped 10 images").get_by_text("Undo").click()
+        expect(page.locator("#message")).to_contain_text("Undone")
+        page.click("nav >> text=Suspects")
+        assert set(keys[:10]) <= set(shown_keys(page))
+
+
+def test_a_class_without_trusted_images_shows_a_note(open_page, review):
+    suspects = {card["id"] for card in review.cards()}
+    review.decide("drop", [card for card in review.cards(kind="all", label=2) if card["id"] not in suspects])
+    page = open_page(review, "#label=2")
+    shown_keys(page)
+    press(page, "e")
+    expect(page.locator("#typical h3 + *").first).to_contain_text("trusts no other image")
