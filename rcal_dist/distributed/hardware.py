@@ -70,10 +70,14 @@ def why_the_gpu_is_unusable() -> str | None:
     return None
 
 
+def uses_apples_gpu(settings: Runtime) -> bool:
+    return settings.device == "auto" and torch.backends.mps.is_available()
+
+
 @contextmanager
 def on_apples_gpu(model: nn.Module, settings: Runtime) -> Iterator[Callable[[Tensor], Tensor]]:
     """The model, run there if there is one. It lacks float64, so all other work stays on the CPU."""
-    if not (settings.device == "auto" and torch.backends.mps.is_available()):
+    if not uses_apples_gpu(settings):
         yield model
         return
     try:

@@ -17,6 +17,7 @@ from rcal_dist.data.transforms.central import View
 from rcal_dist.distributed import hardware
 from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.errors import UserError
+from rcal_dist.job.arithmetic import is_int8
 from rcal_dist.job.backbone import pretrained_encoder
 from rcal_dist.job.inference import backbone_view, outputs
 from rcal_dist.job.job import Job
@@ -31,6 +32,9 @@ from rcal_dist.storage.rows import create_rows, open_rows, write_rows
 
 PIECES, SMALLEST_PIECE, LARGEST_PIECE = 64, 32, 4096
 VERSION = 1  # Raise it when the same encoder and view come to give other features.
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+Announce = Callable[[Forward, int], None]  # Is given the model as it runs, and the number of images to embed.
 
 
 class Embedder(NamedTuple):
@@ -60,30 +64,24 @@ class Embedder(NamedTuple):
         return about | {"derandomised": True} if encoder.is_derandomised else about
 
 
-def backbone_embedder(job: Job) -> Embedder:
-    shared = not job.config.pretrains_itself
-    return Embedder(
-        "embed", pretrained_encoder(job), backbone_view(job), shared=shared, int8=backbone_in_int8(job)
-    )
+def backbone_embedder(job: Job, folder: Path | None = None) -> Embedder:
+    """As in the `folder` of the stage `embed`. By default, that is the finished one."""
+    shared, int8 = not job.config.pretrains_itself, is_int8(folder or job.folder("embed"))
+    return Embedder("embed", pretrained_encoder(job), backbone_view(job), shared=shared, int8=int8)
 
 
-def text_embedder(job: Job) -> Embedder:
-    return Embedder("text", job.image_text, View(job.image_text.image_size, crop_fraction=None), shared=True)
+def text_embedder(job: Job, folder: Path | None = None) -> Embedder:
+    view = View(job.image_text.image_size, crop_fraction=None)
+    return Embedder("text", job.image_text, view, shared=True, int8=is_int8(folder or job.folder("text")))
 
 
-def backbone_in_int8(job: Job) -> bool:
-    """One that trains is compared with its own first embeddings, so those must be exact."""
-    config = job.config
-    return config.runtime.precision == "int8" and config.finetune.head_only and job.world.device.type == "cpu"
-
-
-def running(job: Job, embedder: Embedder) -> AbstractContextManager[Callable[[torch.Tensor], torch.Tensor]]:
+def running(job: Job, embedder: Embedder) -> AbstractContextManager[Forward]:
     """The encoder, in the runtime that suits its arithmetic."""
     encoder = embedder.encoder.eval()
     if not embedder.int8:
         return hardware.on_apples_gpu(encoder, job.config.runtime)
     encoder.bf16 = False
-    return nullcontext(Int8Encoder(encoder, encoder.name, embedder.view.size, torch.get_num_threads()))
+    return nullcontext(Int8Encoder(encoder.cpu(), encoder.name, embedder.view.size, torch.get_num_threads()))
 
 
 def embed(
@@ -92,16 +90,15 @@ def embed(
     reader: Reader,
     folder: Path,
     ids: NDArray[np.intp] | None = None,
-    announce: Callable[[int], None] = lambda images: None,
+    announce: Announce = lambda model, images: None,
 ) -> NDArray[np.floating]:
-    """A row for each of the reader's images, or of its `ids`. `announce` is told how many the cache lacks."""
+    """A row for each of the reader's images, or of its `ids`."""
     ids = np.arange(len(reader.dataset)) if ids is None else ids
     world, hashes, dim = job.world, reader.dataset.column("hash")[ids], embedder.encoder.dim
     path, scratch = folder / EMBEDDINGS_FILE, folder / SCRATCH
     world.on_main(lambda: create_rows(path, len(hashes), dim, embedder.dtype))
     if not (embedder.shared and job.config.data.cache_embeddings):
-        announce(len(hashes))
-        _compute(job, embedder, reader, ids, path, scratch)
+        _compute(job, embedder, reader, ids, path, scratch, announce)
         return open_rows(path)
 
     about = embedder.describe()
@@ -110,10 +107,9 @@ def embed(
     if known := len(hashes) - len(missing):
         say(f"{embedder.title}: {known:,} images from the cache, {len(missing):,} to embed")
     if len(missing):
-        announce(len(missing))
         new = scratch / "new.npy" if known else path
         world.on_main(lambda: create_rows(new, len(missing), dim, embedder.dtype))
-        _compute(job, embedder, reader, ids[missing], new, scratch)
+        _compute(job, embedder, reader, ids[missing], new, scratch, announce)
         if known:
             world.on_main(lambda: _insert(open_rows(new), path, missing))
         world.on_main(lambda: keep(cache, open_rows(new), hashes[missing], about))
@@ -121,7 +117,13 @@ def embed(
 
 
 def _compute(
-    job: Job, embedder: Embedder, reader: Reader, ids: NDArray[np.intp], path: Path, markers: Path
+    job: Job,
+    embedder: Embedder,
+    reader: Reader,
+    ids: NDArray[np.intp],
+    path: Path,
+    markers: Path,
+    announce: Announce,
 ) -> None:
     title, encoder, view, *_ = embedder
     # Pieces and batches do not depend on the number of ranks, so neither does the result.
@@ -135,6 +137,7 @@ def _compute(
         running(job, embedder) as model,
         outputs(job, model, view, reader, in_order) as found,
     ):
+        announce(model, len(ids))
         for piece in queue:
             features = torch.cat([next(found) for _ in batches[piece]])
             if not features.isfinite().all():

@@ -7,6 +7,7 @@ from typing import Any
 
 import timm
 import torch
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
@@ -25,12 +26,29 @@ def build(description: dict[str, Any], source: str | None = None, pretrained: bo
     """The `source` gives the normalisation, and the weights if `pretrained`."""
     named = {"model_name": source.removeprefix("timm/")} if source else {}
     if not pretrained:
-        return timm.create_model(**description | named)
+        return _without_unread_tokens(timm.create_model(**description | named))
     with _SkipRandomInit():
         model = timm.create_model(**description | named, pretrained=True)
     if lacking := [name for name, weight in model.named_parameters() if weight.sum().isnan()]:
         raise UserError(f"The weights of {source} lack {some_of(lacking, 3)}, or have NaN there.")
+    return _without_unread_tokens(model)
+
+
+def _without_unread_tokens(model: nn.Module) -> nn.Module:
+    """A ViT that reads only its class token can skip the others in most of its last block.
+
+    The residual sums broadcast the result, so the shapes stay as they are.
+    """
+    if type(model) is VisionTransformer and model.global_pool == "token":
+        last = model.blocks[-1]
+        if type(last) is Block:
+            for layer in last.attn.proj, last.norm2:
+                layer.register_forward_pre_hook(_class_token)
     return model
+
+
+def _class_token(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][:, :1]
 
 
 def from_checkpoint(

@@ -8,17 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
+from rcal_dist.job.arithmetic import choose_arithmetic
 from rcal_dist.job.backbone import check_encoder, encoder_inputs
 from rcal_dist.job.embedding import VERSION, Embedder, backbone_embedder, embed
 from rcal_dist.job.inference import backbone_view, view_inputs
 from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Cost, Stage
 from rcal_dist.models.classifier import Classifier
-from rcal_dist.storage.layout import EMBEDDINGS_FILE, MODEL_FILE
+from rcal_dist.storage.layout import EMBEDDINGS_FILE, INT8_FILE, MODEL_FILE
 
 
 def run(job: Job, folder: Path) -> None:
-    embed(job, backbone_embedder(job), job.reader, folder)
+    config, model = job.config, job.config.model
+    # A backbone that trains is compared with its first embeddings, so those must be exact.
+    if config.finetune.head_only:
+        published = model.pretrained and not (model.weights or config.uses("contrastive"))
+        choose_arithmetic(job, folder, model.name, published)
+    embed(job, backbone_embedder(job, folder), job.reader, folder)
 
 
 def run_after_training(job: Job, folder: Path) -> None:
@@ -34,7 +40,7 @@ STAGE = Stage(
     wanted=lambda config: config.audits_labels,  # The review page reads it.
     reads=lambda config: ["pretrain"] if config.uses("contrastive") else [],
     inputs=lambda job: encoder_inputs(job) | view_inputs(job),
-    writes=(EMBEDDINGS_FILE,),
+    writes=(EMBEDDINGS_FILE, INT8_FILE),
     check=check_encoder,
     cost=lambda config, sizes: Cost(memory=sizes.backbone, disk=2 * sizes.images * sizes.dim),
     run=run,

@@ -16,7 +16,8 @@ from rcal_dist.evaluation.estimate import Scored, estimate
 from rcal_dist.evaluation.overlap import find_leak
 from rcal_dist.ingest.corrections import shown_in_check
 from rcal_dist.ingest.inspect import count_shared
-from rcal_dist.job.embedding import Embedder, backbone_in_int8, embed
+from rcal_dist.job.arithmetic import is_int8
+from rcal_dist.job.embedding import Embedder, embed
 from rcal_dist.job.held_out import LEAST_HELD_OUT, stored_held_out, usable_folds
 from rcal_dist.job.inference import backbone_view, gathered_outputs
 from rcal_dist.job.job import Job
@@ -48,9 +49,8 @@ def _model(job: Job) -> Classifier:
 
 def _score_test_sets(job: Job, folder: Path) -> None:
     model, shared = _model(job), job.config.finetune.head_only and not job.config.pretrains_itself
-    embedder = Embedder(
-        "evaluate", model.encoder, backbone_view(job), np.float32, shared, backbone_in_int8(job)
-    )
+    int8 = job.config.finetune.head_only and is_int8(job.folder("embed"))
+    embedder = Embedder("evaluate", model.encoder, backbone_view(job), np.float32, shared, int8)
     readers = [open_reader(test, job.config.data) for test in job.tests]
     features = [
         embed(job, embedder, reader, folder / SCRATCH / str(number)) for number, reader in enumerate(readers)

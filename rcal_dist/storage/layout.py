@@ -26,7 +26,7 @@ AUDIT_TABLES = SAMPLES_TABLE, CLASSES_TABLE, SUMMARY_FILE = "samples.csv", "clas
 QUALITY_FILE, GROUPS_FILE = "quality.safetensors", "groups.safetensors"
 AUDIT_INPUTS_FILE, FIRST_FINDINGS_FILE = "audit_inputs.json", "first_findings.safetensors"
 FEATURES_FILE, STATISTICS_FILE, MIXTURES_FILE = "samples.npy", "statistics.safetensors", "calibration.json"
-FOLD_LOGITS_FILE, RELIABILITY_FILE = "fold_logits.safetensors", "reliability.json"
+FOLD_LOGITS_FILE, RELIABILITY_FILE, INT8_FILE = "fold_logits.safetensors", "reliability.json", "int8"
 HELD_OUT_FILE, SCORES_FILE, PREDICTIONS_FILE = "held_out.npy", "metrics.json", "predictions.safetensors"
 
 
