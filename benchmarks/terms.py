@@ -54,10 +54,10 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Junk: the distance": fixed(distance_slope=-20),
     "Junk: likeness to other junk": fixed(like_junk_slope=-20, misnamed_like_junk_slope=-20),
     "Junk: labels that are on topic": fixed(on_topic=-20),
-    "Junk: members with random labels": fixed(random_members=-20),
     "Junk: each label's own share": {"junk.EM_STEPS": 0},
     "Junk: over five deviations": {"junk.FAR_DEVIATIONS": 1000},
     "Junk: caution": {"junk.CAUTION": 0},
+    "Junk: its third round": {"rounds.JUNK_ROUNDS": 2},
 }
 
 

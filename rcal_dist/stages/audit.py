@@ -155,7 +155,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=5,
+    version=6,
     wanted=lambda config: config.audits_labels,
     reads=lambda config: ["embed", "quality", "neighbors", *names_stages(config)],
     inputs=_inputs,

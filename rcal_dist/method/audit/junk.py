@@ -33,12 +33,11 @@ class Parameters(NamedTuple):
     on_topic: Any  # The share of distant junk that is labelled as a member would be.
     misnamed_bias: Any
     misnamed_like_junk_slope: Any
-    random_members: Any  # The share of the members that has random labels: flips, at any distance.
 
 
-START = Parameters(-2, 3, 0, -2, 0, -3, 0, -3)  # With some junk, since at none the gradient vanishes.
-PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, -6, 0, -3)
-PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 3, 1, 2)
+START = Parameters(-2, 3, 0, -2, 0, -3, 0)  # With some junk, since at none the gradient vanishes.
+PRIOR_MEAN = Parameters(-6, 1, 0, -3, 0, -6, 0)
+PRIOR_DEVIATION = Parameters(3, 3, 1, 3, 1, 3, 1)
 
 
 class JunkFeatures(NamedTuple):
@@ -82,9 +81,8 @@ def _loss(rows: JunkFeatures, cost: Tensor, values: Tensor) -> Tensor:
     """The negative log likelihood of the labels and the names' fits, and of telling rows from decoys."""
     theta = Parameters(*values)
     by_kind = _prior(theta, rows)
-    prior, (distant, misnamed) = by_kind.logsumexp(0), by_kind + _evidence(theta, rows)
-    as_member = _log_mixture(theta.random_members, rows.random_label)  # Misnamed junk is labelled so too.
-    of_evidence = F.softplus(prior) - torch.logaddexp(as_member + F.softplus(misnamed), distant)
+    prior, posterior = by_kind.logsumexp(0), (by_kind + _evidence(theta, rows)).logsumexp(0)
+    of_evidence = F.softplus(prior) - F.softplus(posterior)
     # Junk and misplaced members lie as decoys do. So the rows' density over the decoys' is their share of all
     # rows, over their share at that distance.
     share = theta.distant_share.sigmoid() + rows.misplaced.mean()

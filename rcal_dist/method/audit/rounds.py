@@ -21,7 +21,7 @@ from rcal_dist.method.audit.transitions import sum_by
 from rcal_dist.method.trust import fitting_weight
 
 # Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
-FLIP_ROUNDS, JUNK_ROUNDS = 3, 3
+FLIP_ROUNDS, JUNK_ROUNDS = 2, 3
 EM_STEPS = 6
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
@@ -46,14 +46,15 @@ class Examined(NamedTuple):
     predicted: Tensor  # The class that it looks most like, whatever its label and the classes' sizes.
     support: Tensor  # Its likelihood ratio of its label's class to that one.
     beliefs: Beliefs
-    features: JunkFeatures
-    name_fit: NameFit | None
+    features: JunkFeatures | None = None  # These two are only for the rounds that find junk.
+    name_fit: NameFit | None = None
 
 
 class Fitted(NamedTuple):
     classifiers: Classifiers
     model: NoiseModel
     rows: Examined
+    distance: Tensor  # [L] To the mean of the likeliest class.
     junk: Tensor  # [L]
     levels: NameLevels | None
 
@@ -72,26 +73,31 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is
         weight = _boost_verified(data, trust * data.share, contradiction)
         classifiers = _fit_classifiers(data, terms, weight, junk)
         _fit_noise(model, data, classifiers, beliefs, junk)
-        rows = _examine(data, classifiers, model, names if finds_junk else None, junk)
-        if finds_junk:
+        rows = _examine(data, classifiers, model, names, junk if finds_junk else None)
+        if features := rows.features:
             levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
-            junk = _junk(data, rows, levels, junk_sample)
+            junk = _junk(data, features, rows.name_fit, levels, junk_sample)
         beliefs, trust = rows.beliefs, fitting_weight(rows.beliefs.wrong) * (1 - junk)
         contradiction = contradiction.maximum(_contradiction(data, rows.support))
-    return Fitted(classifiers, model, rows, junk, levels)
+    assert features
+    return Fitted(classifiers, model, rows, features.distance, junk, levels)
 
 
-def _junk(data: LabelledSet, rows: Examined, levels: NameLevels | None, sample: Tensor) -> Tensor:
+def _junk(
+    data: LabelledSet,
+    features: JunkFeatures,
+    named: NameFit | None,
+    levels: NameLevels | None,
+    sample: Tensor,
+) -> Tensor:
     """[L]. What the user excludes is junk, whatever the fit says."""
     if not len(sample):
         return torch.zeros(len(data))
-    features, excluded = rows.features, torch.zeros(len(data))
-    if (named := rows.name_fit) and levels:
+    excluded = torch.zeros(len(data))
+    if named and levels:
         by_name, understood = levels.junk_evidence(named), levels.understood[named.classes]
-        features, excluded = (
-            features._replace(by_name=by_name, understood=understood),
-            named.excluded.sigmoid(),
-        )
+        features = features._replace(by_name=by_name, understood=understood)
+        excluded = named.excluded.sigmoid()
     junk = junk_probability(features, data.labels, data.label_counts, sample) * data.informative
     return (junk + (1 - junk) * excluded) * ~data.verified
 
@@ -158,14 +164,21 @@ def _fit_noise(
 
 
 def _examine(
-    data: LabelledSet, classifiers: Classifiers, model: NoiseModel, names: Names | None, junk: Tensor
+    data: LabelledSet, classifiers: Classifiers, model: NoiseModel, names: Names | None, junk: Tensor | None
 ) -> Examined:
+    """`junk` is the last round's, or None if this round does not look for any."""
     means, shares = classifiers.means, data.label_counts / len(data)
 
     def columns(at: Tensor, rows: Rows) -> list[Tensor]:
-        labels, logits, units = rows.labels, model.logits(classifiers.evidence(rows)), F.normalize(rows.z)
+        labels, logits = rows.labels, model.logits(classifiers.evidence(rows))
         p, q, of_label = model.posterior(logits, labels, data.verified[at])
-        (highest, predicted), likeliest = logits.max(1), q.max(1).indices
+        highest, predicted = logits.max(1)
+        support = (logits.gather(1, labels[:, None])[:, 0] - highest).exp()
+        of_classes = [predicted, support, *Beliefs.of(q, labels)]
+        if junk is None:
+            return of_classes
+
+        (of_likeliest, likeliest), units = q.max(1), F.normalize(rows.z)
         under_random_label = model.transitions.likelihood(data.shuffled_labels[at]).mul_(p)
         decoy = under_random_label.scatter_(1, likeliest[:, None], -1).max(1).indices
         weight = rows.own(torch.ones(len(labels), 1))[:, 0]
@@ -175,17 +188,16 @@ def _examine(
             decoy_distance=means.distance(units, decoy, own),
             like_junk=classifiers.junk_ridge.left_out(rows, torch.zeros_like(labels), junk[at])[:, 0],
             random_label=(shares[labels] / of_label).log(),
-            misplaced=(1 - q.amax(1)) * (1 - junk[at]),
+            misplaced=(1 - of_likeliest) * (1 - junk[at]),
             by_name=torch.zeros(len(labels)),
             understood=torch.zeros(len(labels)),
         )
-        support = (logits.gather(1, labels[:, None])[:, 0] - highest).exp()
-        named = names.fit(rows.ids, likeliest) if names else ()
-        return [predicted, support, *Beliefs.of(q, labels), *features, *named]
+        return [*of_classes, *features, *(names.fit(rows.ids, likeliest) if names else ())]
 
     pieces = ((at, columns(at, rows)) for at, rows in data.rows(data.own_rows, classifiers.weighted.weight))
     found = iter(gather_columns(pieces, len(data), data.all_reduce))
-    predicted, support = next(found), next(found)
-    beliefs = Beliefs(*(next(found) for _ in Beliefs._fields))
+    examined = Examined(next(found), next(found), Beliefs(*(next(found) for _ in Beliefs._fields)))
+    if junk is None:
+        return examined
     features = JunkFeatures(*(next(found) for _ in JunkFeatures._fields))
-    return Examined(predicted, support, beliefs, features, NameFit(*found) if names else None)
+    return examined._replace(features=features, name_fit=NameFit(*found) if names else None)

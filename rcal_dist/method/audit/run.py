@@ -19,6 +19,8 @@ from rcal_dist.method.audit.space import AllReduce, Embeddings, Subset, fit_spac
 from rcal_dist.method.audit.transitions import sum_by
 from rcal_dist.method.audit.unlabelled import add_unlabelled, guess_labels
 
+SECOND_DIM = 256  # Of the space for the image-text model's features.
+
 
 class Repeats(NamedTuple):
     """Each is [N]."""
@@ -55,7 +57,7 @@ def audit(
         terms = list(EMBEDDING_TERMS)
         if names:
             images = Subset.of(names.images, data.ids)
-            space = fit_space(images, data.own_rows, all_reduce, seed)
+            space = fit_space(images, data.own_rows, all_reduce, seed, SECOND_DIM)
             terms += [second_features(names.images, space), names.term()]
             data = data.also_judged_by(images, space)
         fitted = fit_rounds(data, [*terms, *extra_terms], names, torch.isin(copies[data.ids], data.ids))
@@ -77,7 +79,7 @@ def _findings(data: LabelledSet, fitted: Fitted) -> Audit:
         data.verified | data.guessed,
         rows.beliefs,
         fitted.junk,
-        deviations(rows.features.distance, among=rows.features.distance),
+        deviations(fitted.distance, among=fitted.distance),
         data.informative,
     )
     confusions = [(rows.predicted, torch.ones(len(data)))]

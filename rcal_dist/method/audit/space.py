@@ -76,8 +76,10 @@ class Space:
         return length, ((x @ self.inverse_gram) * x).sum(1)
 
 
-def fit_space(embeddings: Embeddings, own_rows: Tensor, all_reduce: AllReduce, seed: int) -> Space:
-    """Fit the space on a bounded sample of `embeddings` [N, D]. Each rank reads its own rows of it."""
+def fit_space(
+    embeddings: Embeddings, own_rows: Tensor, all_reduce: AllReduce, seed: int, most: int = MAX_DIM
+) -> Space:
+    """In at most `most` dimensions, from a sample of `embeddings` [N, D]. A rank reads its own rows of it."""
     count, dim = embeddings.shape
     sample = sample_rows(count, SAMPLE_ROWS, seed)
     rows = sample[torch.isin(sample, own_rows)]
@@ -94,7 +96,7 @@ def fit_space(embeddings: Embeddings, own_rows: Tensor, all_reduce: AllReduce, s
 
     covariance = average(lambda z: _gram((z - mean) / spread), dim, dim)
     # Counting only directions that the rows can span keeps a tiny set from being whitened flat.
-    kept = min(dim, len(sample), MAX_DIM)
+    kept = min(dim, len(sample), most)
     whiten = whitening(covariance, SHRINKAGE, kept).float()
     gram = count * average(lambda z: _gram(_unit((z - mean) / spread @ whiten)[0]), kept + 1, kept + 1)
     return Space(mean, spread, whiten, torch.linalg.inv(gram + RIDGE * torch.eye(kept + 1)).float())

@@ -40,7 +40,7 @@ def add_unlabelled(
     names: Names | None,
 ) -> Audit:
     """From the findings for `data` to those for all N rows. This rank reads the unlabelled rows `own_ids`."""
-    classifiers, model, examined, _, levels = fitted
+    classifiers, model, _, usual_distance, _, levels = fitted
     matrix, bias = junk_detector(classifiers.weighted, classifiers.means, found.outlier_probability)
 
     def columns(ids: Tensor, z: Tensor) -> list[Tensor]:
@@ -64,7 +64,7 @@ def add_unlabelled(
         "outlier": junk > 0.5,
         "alternative_label": suggested,
         "alternative_probability": probability,
-        "outlier_score": deviations(distance, among=examined.features.distance),
+        "outlier_score": deviations(distance, among=usual_distance),
         "weight": torch.zeros(len(labels)),
     }
     given = ~data.guessed
