@@ -1,5 +1,6 @@
 """The data sets' tables. The truth stays here: rcal gets a copy with only the paths and the given labels."""
 
+import os
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +14,9 @@ SMALL_TEST_SET, SMALLEST_CLASS = 1000, 5
 def read(table: Path, column: str) -> pd.DataFrame:
     """`label`, from `column`, and `clean`, by each image's absolute path."""
     rows = pd.read_csv(table, dtype=str, keep_default_na=False)
-    rows.index = pd.Index([str(table.parent.resolve() / path) for path in rows.path], name="path")
+    rows.index = pd.Index(
+        [os.path.normpath(table.parent.resolve() / path) for path in rows.path], name="path"
+    )
     return pd.DataFrame({"label": rows[column], "clean": rows.clean})
 
 

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     column: str = "label"
     small: bool = False
     group_column: str | None = None
+    table: str = "train"
 
 
 CASES = {
@@ -37,7 +38,13 @@ CASES = {
     "cifar10-human40": Case("cifar10-lt", "human40", small=True),
     "cifar100-noise40": Case("cifar100-lt", "noise40", small=True),
 }
-ON_REQUEST = {"signs-track": Case("signs", group_column="track")}
+NOISES = "noise20", "noise40", "noise50"
+ON_REQUEST = {
+    "signs-track": Case("signs", group_column="track"),
+    **{f"whole-cifar10-{noise}": Case("cifar10-lt", noise) for noise in (*NOISES, "human18", "human40")},
+    **{f"whole-cifar100-{noise}": Case("cifar100-lt", noise) for noise in NOISES},
+    **{name: Case("web-noise", table=name) for name in ("cifar10-junk5", "cifar10-junk30", "cifar80-junk15")},
+}
 PEERS_CODE = Path(peers.__file__).read_bytes(), version("cleanlab")
 # Title → figure → its heading and format.
 TABLES = {
@@ -83,9 +90,9 @@ class Run(NamedTuple):
 
 
 def load(data: Path, case: Case) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    train = sets.read(data / case.folder / "train.csv", case.column)
+    train = sets.read(table := data / case.folder / f"{case.table}.csv", case.column)
     if case.group_column:
-        train["group"] = sets.read(data / case.folder / "train.csv", case.group_column).label
+        train["group"] = sets.read(table, case.group_column).label
     if not (data / case.folder / "test.csv").exists():
         return train, None
     test = sets.read(data / case.folder / "test.csv", "clean")

@@ -147,7 +147,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="evaluate",
-    version=4,
+    version=5,
     wanted=lambda config: bool(config.data.test or config.data.extra_tests or config.estimate.enabled),
     reads=_reads,
     inputs=_inputs,

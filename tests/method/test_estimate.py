@@ -19,6 +19,7 @@ from rcal_dist.method.estimate.randomness import looks_random
 
 CLASSES, FOLDS = 6, 3
 LEVEL = 0.05  # A test of coverage fails if 90% is this unlikely.
+LEAST_HELD = 0.85
 
 
 class Trial(NamedTuple):
@@ -57,7 +58,9 @@ def assert_covers(estimates, true):
     _, low, high = np.transpose(estimates)
     held = np.count_nonzero((low <= true) & (true <= high))
     test = stats.binomtest(held, len(estimates), 0.9, alternative="less")
-    assert test.pvalue > LEVEL, f"{held} of {len(estimates)} intervals hold the score"
+    assert test.pvalue > LEVEL and held >= LEAST_HELD * len(estimates), (
+        f"{held} of {len(estimates)} intervals hold the score"
+    )
 
 
 def observed(case):
@@ -81,7 +84,7 @@ def test_the_interval_covers_under_random_noise():
 
 
 def test_the_interval_covers_when_mistakes_fall_on_hard_rows():
-    cases = [trial(seed, 1000, noise=0.2, look_alikes=True) for seed in range(10)]
+    cases = [trial(seed, 1000, noise=0.2, look_alikes=True) for seed in range(15)]
     assert_covers([estimate(case) for case in cases], [case.score for case in cases])
 
 

@@ -22,6 +22,9 @@ CAUTION = 1.2
 ODDS_ERROR = 1.2  # The standard error of those log odds.
 # Standard errors, as shares of the fall in the score if all labels are right, and if the disputed ones are.
 CORRECTION_ERROR, DISPUTE_ERROR = 0.04, 0.7
+# People confuse the classes that a model confuses, and no audit can tell who erred. So this share of the rise
+# in the score, were the model right wherever the audit names its second choice, is a standard error too.
+LOOK_ALIKE_ERROR = 0.15
 
 
 class Observed(NamedTuple):
@@ -97,6 +100,7 @@ def impute(
         (recalls(each[0]) - recalls(each[-1])) / 2,
         (recalls(posterior) - recalls(given)) * CORRECTION_ERROR,
         (recalls(posterior) - recalls(as_given)) * DISPUTE_ERROR,
+        (recalls(posterior) - recalls(_conceded(posterior, rows, predicted))) * LOOK_ALIKE_ERROR,
     ]
     random = torch.Generator().manual_seed(seed)
 
@@ -107,6 +111,14 @@ def impute(
     noisy = posterior[~rows.exact, :-1]
     noise = (noisy * (1 - given[~rows.exact, :-1])).sum() / noisy.sum().clamp_min(1)
     return Imputation(draw(posterior), draw(with_junk(blind)), torch.stack(errors).norm(dim=0), float(noise))
+
+
+def _conceded(posterior: Tensor, rows: Observed, predicted: Tensor) -> Tensor:
+    """With the probability of the model's second choice moved to its first."""
+    first = predicted[:, None]
+    second = rows.logits.scatter(1, first, -torch.inf).argmax(1, keepdim=True)
+    moved = posterior.gather(1, second) * ~rows.exact[:, None]
+    return posterior.scatter_add(1, second, -moved).scatter_add_(1, first, moved)
 
 
 def _posterior(witness: Witness, given: Tensor, blind: Tensor, exact: Tensor) -> Tensor:
