@@ -130,9 +130,10 @@ def _numbered(headings: list[str]) -> list[str]:
     """The largest family of columns such as embedding_0, embedding_1, …"""
     families = defaultdict(list)
     for heading in headings:
-        if found := re.fullmatch(r"(.*?)\d+", heading):
-            families[found[1]].append(heading)
-    return max((names for names in families.values() if len(names) > 1), key=len, default=[])
+        if found := re.fullmatch(r"(.*?)(\d+)", heading):
+            families[found[1]].append((int(found[2]), heading))
+    largest = max((family for family in families.values() if len(family) > 1), key=len, default=[])
+    return [heading for _, heading in sorted(largest)]
 
 
 def _from_lists(path: object, column: pa.ChunkedArray) -> NDArray[Any]:

@@ -22,7 +22,7 @@ LISTS = pd.DataFrame({"path": KEYS, "label": LABELS, "vector": VECTORS.tolist()}
 WITH_LABELS = {
     "e.npz": lambda path: np.savez(path, features=VECTORS, logits=VECTORS[:, :3], labels=LABELS, keys=KEYS),
     "wide.csv": lambda path: WIDE.to_csv(path, sep=";"),
-    "wide.parquet": WIDE.to_parquet,
+    "wide.parquet": WIDE.sort_index(axis=1).to_parquet,
     "lists.parquet": LISTS.to_parquet,
     "lists.csv": LISTS.to_csv,
 }
