@@ -19,9 +19,11 @@ def only(*parts: str) -> list[str]:
 ROWS = {
     "erm": ["recipe=erm"],
     "moco": only("contrastive"),
-    "+calibration": only("contrastive", "calibration"),
-    "+beta_term": only("contrastive", "calibration", "beta_term"),
+    "+calibration": only("contrastive", "calibration", "two_optimizers"),
+    "+beta_term": only("contrastive", "calibration", "two_optimizers", "beta_term"),
     "rcal": ["recipe=rcal"],
+    "rcal-one-optimizer": ["recipe=rcal", "parts.two_optimizers=false"],
+    "rcal-frozen": ["recipe=rcal", "finetune.freeze_backbone=true"],
     "moco+balanced_loss": only("contrastive", "balanced_loss"),
     "+audit": only("contrastive", "balanced_loss", "audit"),
     "+pseudo_labels": only("contrastive", "balanced_loss", "audit", "pseudo_labels"),

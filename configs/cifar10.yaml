@@ -4,10 +4,4 @@ data: {image_size: 32, resident: true}
 model: {name: resnet32}
 parts: {strong_augmentation: true}
 pretrain: {epochs: 1000, batch_size: 256, lr: 0.06, weight_decay: 5e-4, queue_size: 4096}
-finetune:
-  epochs: 100
-  batch_size: 128
-  backbone_lr: 0.01
-  # The paper's rate of 1.0, on features that the head scales to length 8.
-  head_lr: 0.016
-  milestones: [20, 40, 60, 80]
+finetune: {epochs: 100, batch_size: 128}

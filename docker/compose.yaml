@@ -3,8 +3,8 @@
 #     docker compose -f docker/compose.yaml run --rm rcal demo
 name: rcal
 
+# Each service gets a tag of its own: two builds of one tag can collide.
 x-image: &image
-  image: rcal
   build: {context: .., dockerfile: docker/Dockerfile}
 
 services:

@@ -23,7 +23,7 @@ from rcal_dist.job.recipe import resolve
 from rcal_dist.models.classifier import Classifier
 from rcal_dist.pipeline import runner
 from rcal_dist.stages import finetune, pretrain
-from rcal_dist.training.graph import GraphedStep
+from rcal_dist.training.graph import GraphedEngine
 from rcal_dist.training.loop import Training
 
 DEFAULTS = [
@@ -48,19 +48,20 @@ def compare(title: str, peers: Mapping[str, usual.Step], job: Job, make: Callabl
 
     def ours(name: str, graph: bool) -> usual.Step:
         training = make()
-        loader, engine = training.loader, stack.enter_context(closing(training.make_engine()))
+        loader, make_engine = training.loader, training.make_engine
+        engine = stack.enter_context(
+            closing(GraphedEngine(make_engine, job.world) if graph else make_engine())
+        )
         batches = stack.enter_context(prefetch(loader.load, range(training.steps), job.world, workers))
         waited[name], spent[name] = [], []
         loader.task.train()
-
-        take_step = GraphedStep(engine, job.world) if graph else engine.step
 
         def step() -> None:
             asked = time.perf_counter()
             batch = next(batches)
             waited[name].append(time.perf_counter() - asked)
             engine.set_lr(0.1)
-            take_step(loader.finish(batch, len(spent[name])))
+            engine.step(loader.finish(batch, len(spent[name])))
             spent[name].append(time.perf_counter() - asked)
 
         return step

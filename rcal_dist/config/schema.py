@@ -17,7 +17,15 @@ from pydantic import (
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveInt as Positive
 
-from rcal_dist.config.recipes import PARTS, RECIPES, SETTINGS_OF_BACKBONE, SETTINGS_OF_PARTS, Part, Recipe
+from rcal_dist.config.recipes import (
+    PARTS,
+    PARTS_OF_BACKBONE,
+    RECIPES,
+    SETTINGS_OF_BACKBONE,
+    SETTINGS_OF_PARTS,
+    Part,
+    Recipe,
+)
 from rcal_dist.storage.layout import flatten
 
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -69,6 +77,8 @@ class Parts(Section):
     """Penalise the distance between an image's feature and its pretrained embedding (REG)."""
     mixup: bool | None = None
     """Mixup: train on weighted sums of two images and of their labels."""
+    two_optimizers: bool | None = None
+    """Give the sampled features an optimizer of their own, and take the paper's rates and schedule."""
     balanced_loss: bool | None = None
     """Logit adjustment: add the log class prior to the logits in training."""
     audit: bool | None = None
@@ -227,18 +237,20 @@ class Finetune(Section):
     """Peak learning rate of the backbone. Unset: by where its weights come from; see the method's page."""
     head_lr: PositiveFloat | None = None
     """Peak learning rate of the head. Unset: 0.003 with Adam; 0.2 with SGD, or less on a batch under 64."""
+    sampled_lr: PositiveFloat | None = None
+    """Constant rate of the second optimizer. Unset: 0.001, or more on a short schedule."""
     weight_decay: NonNegativeFloat = 5e-4
     """Decay of the backbone's weight matrices and kernels."""
     head_weight_decay: NonNegativeFloat | None = None
     """Decay of the head. Unset: 6.4 / images, or up to 100 / images when frozen without the audit."""
-    milestones: tuple[Positive, ...] = ()
-    """Epochs at which the rates fall tenfold. Empty: a cosine schedule."""
+    milestones: tuple[PositiveFloat, ...] = ()
+    """Epochs at which the rates fall tenfold. Empty: a cosine, or each fifth with two optimizers."""
     crop: Literal["shift", "resized"] = "shift"
     """Move the central crop by up to an eighth, or take a crop of random area and shape."""
     mixup_alpha: PositiveFloat = 1.0
     """Mixup's weights are drawn from Beta(a, a), with this as a."""
     beta: NonNegativeFloat = 0.5
-    """β: weight of the squared distance between a feature and its stored value."""
+    """β: weight of the squared distance between a feature and its stored value, at their raw length."""
     sampled_weight: NonNegativeFloat = 1.0
     """Factor on the loss of the sampled features."""
     zero_stage: Annotated[int, Field(ge=0, le=2)] = 0
@@ -403,10 +415,12 @@ class Config(Section):
         """What a part needs, if these settings do not have it."""
         if part == "contrastive" and not (self.pretrain.epochs or self.pretrain.reuse):
             return "pretrain.epochs above 0"
-        if part in ("beta_term", "teacher", "strong_augmentation") and self.finetune.head_only:
+        if part in PARTS_OF_BACKBONE and self.finetune.head_only:
             return "a backbone that trains (finetune.freeze_backbone=false)"
         if part in ("pseudo_labels", "teacher") and not self.uses("audit"):
             return "parts.audit=true"
+        if part == "two_optimizers" and (self.uses("teacher") or not self.uses("calibration")):
+            return "parts.calibration=true, and no teacher"
         return None
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from rcal_dist.config.schema import Runtime
 from rcal_dist.console import warn
+from rcal_dist.distributed import process
 from rcal_dist.distributed.cores import Cpus, own_cpus
 from rcal_dist.distributed.launcher import Place
 from rcal_dist.errors import UserError
@@ -35,8 +37,7 @@ class Claim(NamedTuple):
 def claim_device(settings: Runtime, place: Place) -> torch.device:
     if settings.device == "cpu":
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        why = why_the_gpu_is_unusable()
+    if (why := why_the_gpu_is_unusable()) or not torch.cuda.is_available():
         if settings.device == "cuda":
             raise UserError(why or "runtime.device is cuda, but there are no CUDA devices.")
         if why:
@@ -52,9 +53,13 @@ def claim_device(settings: Runtime, place: Place) -> torch.device:
     os.environ["LOCAL_RANK"] = str(device.index)
     torch.cuda.set_device(device)
     torch.backends.cudnn.benchmark = not settings.deterministic
+    torch.backends.cudnn.allow_tf32 = False  # Or fp32 convolutions would keep only ten bits.
     if settings.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        # Some of the audit's sums have no such kernel, so they only warn. Fused attention then stays random.
         torch.use_deterministic_algorithms(True, warn_only=True)
+        for enable, _ in process.FUSED_ATTENTION:
+            enable(False)
     return device
 
 
@@ -67,6 +72,14 @@ def why_the_gpu_is_unusable() -> str | None:
             f"This machine has a GPU, but torch's CUDA {torch.version.cuda} does not start on it. Most often "
             "the driver is older. Update it, or install torch for the CUDA version that nvidia-smi shows."
         )
+    if torch.cuda.is_available() and torch.version.cuda:
+        major, minor = torch.cuda.get_device_capability(0)
+        built = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
+        if 10 * major + minor < min(built, default=0):
+            return (
+                f"This torch has no kernels for a GPU of compute capability {major}.{minor}. Install a build "
+                "for an older CUDA: the one for 12.6 runs on a V100."
+            )
     return None
 
 

@@ -14,11 +14,21 @@ import torch
 # for ever for its threads, so children leave inherited objects alone.
 os.register_at_fork(after_in_child=gc.freeze)
 
+# For each of those kernels: how to switch it, and how to ask whether it is on.
+FUSED_ATTENTION = [
+    (
+        getattr(torch.backends.cuda, f"enable_{kernel}_sdp"),
+        getattr(torch.backends.cuda, f"{kernel}_sdp_enabled"),
+    )
+    for kernel in ("flash", "mem_efficient", "cudnn")
+]
+
 
 @contextmanager
 def restored() -> Iterator[None]:
     environment, threads = dict(os.environ), torch.get_num_threads()
-    benchmark = torch.backends.cudnn.benchmark
+    benchmark, tf32 = torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32
+    attention = [(enable, enabled()) for enable, enabled in FUSED_ATTENTION]
     deterministic = torch.get_deterministic_debug_mode()
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     try:
@@ -28,7 +38,9 @@ def restored() -> Iterator[None]:
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         torch.set_num_threads(threads)
-        torch.backends.cudnn.benchmark = benchmark
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = benchmark, tf32
+        for enable, was_on in attention:
+            enable(was_on)
         torch.set_deterministic_debug_mode(deterministic)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from rcal_dist.data.loading.prefetch import Batch, inference_batches, prefetch
 from rcal_dist.data.loading.reader import Reader
@@ -50,14 +50,17 @@ def sample_ids(job: Job) -> NDArray[np.int64]:
 
 
 def sample_features(job: Job, encoder: Encoder) -> Tensor:
-    return gathered_outputs(job, encoder, sample_ids(job), encoder.dim)
+    """At their raw length."""
+    return gathered_outputs(job, encoder.eval().raw, sample_ids(job), encoder.dim)
 
 
-def gathered_outputs(job: Job, model: nn.Module, ids: NDArray[np.integer], width: int) -> Tensor:
+def gathered_outputs(
+    job: Job, model: Callable[[Tensor], Tensor], ids: NDArray[np.integer], width: int
+) -> Tensor:
     """[len(ids), width], on every rank's host. The ranks split the work."""
     view, result = backbone_view(job), torch.zeros(len(ids), width)
     mine = inference_batches(range(len(ids)), view.size, job.world)[job.world.rank :: job.world.size]
-    with outputs(job, model.eval(), view, job.reader, [ids[rows].tolist() for rows in mine]) as found:
+    with outputs(job, model, view, job.reader, [ids[rows].tolist() for rows in mine]) as found:
         for rows, output in zip(mine, found, strict=True):
             result[list(rows)] = output.cpu()
     return job.world.all_reduce_sum(result)

@@ -1,5 +1,8 @@
 """Nearest neighbors within one set of vectors, with FAISS."""
 
+import functools
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,7 +13,7 @@ from rcal_dist.method import search
 from rcal_dist.method.ivf_search import approximate_neighbors
 from rcal_dist.method.search import faiss, knn
 
-GPU_MAX_NEIGHBORS = 2048
+GPU_MAX_NEIGHBORS, GPU_SCRATCH_BYTES = 2048, 2**29
 ALWAYS_EXACT = 1024
 SPARE_CANDIDATES = 8
 BLOCK_ELEMENTS, GPU_BLOCK_ELEMENTS = 2**18, 2**28
@@ -33,7 +36,7 @@ def nearest_neighbors(
     # ‖x‖² + ‖y‖² − 2x·y loses digits far from the origin, so search around the mean.
     centred = np.subtract(vectors, vectors.mean(0, dtype=np.float64), out=np.empty(vectors.shape, np.float32))
     if gpu is not None and has_gpu_search():
-        candidates = faiss().knn_gpu(faiss().StandardGpuResources(), centred, centred, wanted, device=gpu)[1]
+        candidates = faiss().knn_gpu(_gpu_resources(), centred, centred, wanted, device=gpu)[1]
     elif gpu is not None:
         candidates = _search_with_torch(torch.from_numpy(centred).to(gpu), wanted).cpu().numpy()
     elif exact or len(vectors) <= ALWAYS_EXACT:
@@ -41,6 +44,15 @@ def nearest_neighbors(
     else:
         candidates = approximate_neighbors(centred, wanted)
     return _measure(vectors, candidates, k)
+
+
+@functools.cache
+def _gpu_resources() -> Any:
+    """One for the process. FAISS allocates beside torch, which first has to give back what it holds idle."""
+    torch.cuda.empty_cache()
+    resources = faiss().StandardGpuResources()
+    resources.setTempMemory(GPU_SCRATCH_BYTES)
+    return resources
 
 
 def _search_with_torch(points: Tensor, k: int) -> Tensor:

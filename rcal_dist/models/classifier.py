@@ -50,8 +50,11 @@ class Head(nn.Linear):
         self.weight.mul_(factor)
         self.bias.mul_(factor)
 
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.centre) * self.gain
+
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward((input - self.centre) * self.gain)
+        return super().forward(self.standardised(input))
 
 
 class OutlierHead(nn.Module):

@@ -48,12 +48,16 @@ class Encoder(nn.Module):
         self.is_random = not torch.get_rng_state().equal(random_state)  # It draws numbers even in eval mode.
 
     def forward(self, images: Tensor) -> Tensor:
-        """[B, 3, S, S] in [0, 1] → [B, dim] float32. Only the backbone's arithmetic may be in bf16."""
+        """[B, 3, S, S] in [0, 1] → [B, dim] float32."""
+        return F.normalize(self.raw(images), dim=1)
+
+    def raw(self, images: Tensor) -> Tensor:
+        """At the length that the backbone gives them. Only its arithmetic may be in bf16."""
         # Channels-last input selects those kernels throughout. DeepSpeed needs the weights left contiguous.
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
             features = self._seeded(images) if self.is_random and not self.training else self.backbone(images)
-        return F.normalize(features.float(), dim=1)
+        return features.float()
 
     @property
     def is_derandomised(self) -> bool:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from rcal_dist.config import Config, schema
 from rcal_dist.data.loading.sampler import Sampler, check_batch_size
@@ -24,7 +25,13 @@ from rcal_dist.models.encoder import Encoder
 from rcal_dist.storage.layout import HELD_OUT_FILE, LOG_FILE, MODEL_FILE, RECIPE_FILE
 from rcal_dist.tasks.finetune import Finetune
 from rcal_dist.tasks.semi_supervised import SemiSupervised
-from rcal_dist.training.deepspeed_engine import DeepSpeedEngine, check_user_config, read_user_config
+from rcal_dist.tasks.two_optimizers import TwoOptimizers
+from rcal_dist.training.deepspeed_engine import (
+    DeepSpeedEngine,
+    check_user_config,
+    is_partitioned,
+    read_user_config,
+)
 from rcal_dist.training.engine import Engine
 from rcal_dist.training.loader import Loader
 from rcal_dist.training.loop import Training, train
@@ -35,20 +42,23 @@ def run(job: Job, folder: Path) -> None:
     config, encoder = job.config, pretrained_encoder(job)
     held_out = job.world.on_main(lambda: hold_out(job, folder))
     settings = resolve_once(job, "finetune", folder, len(_training_ids(job, held_out)), encoder)
-    model = Classifier(encoder, job.train.classes, config.data.crop_fraction, config.data.fitted_by).to(
-        job.world.device
-    )
+    model = Classifier(encoder, job.train.classes, config.data.crop_fraction, config.data.fitted_by)
+    model.to(job.world.device)
+    squared_length = 1.0
     if not config.starts_from_scratch:
-        model.head.standardise(sample_features(job, encoder))
+        model.head.standardise(F.normalize(sample := sample_features(job, encoder)))
+        squared_length = float(sample.square().sum(1).mean())
     if _starts_from_prototypes(config):
         rows = weighted_rows(job, stored_embeddings(job), targets(job, held_out))
         model.head.blend(*prototype_classifier(*rows), 1)
     with adapted(encoder, settings.adapter_rank):
-        train(training(job, model, settings, held_out), folder, config, job.metrics)
+        train(training(job, model, settings, held_out, squared_length), folder, config, job.metrics)
     job.world.on_main(lambda: model.save(folder / MODEL_FILE))
 
 
-def training(job: Job, model: Classifier, settings: schema.Finetune, held_out: Ids = NO_IDS) -> Training:
+def training(
+    job: Job, model: Classifier, settings: schema.Finetune, held_out: Ids = NO_IDS, squared_length: float = 1
+) -> Training:
     config = job.config
     sampler = Sampler(
         job.train.column("shard"), settings.batch_size, config.seed, _training_ids(job, held_out)
@@ -56,8 +66,12 @@ def training(job: Job, model: Classifier, settings: schema.Finetune, held_out: I
     steps, schedule = epoch_schedule(settings, sampler.steps_per_epoch)
     embeddings = stored_embeddings(job) if config.uses("beta_term") else None
     sampled = sampled_features(job) if config.uses("calibration") else None
-    given = model, targets(job, held_out), settings, config.parts_used, embeddings, sampled
-    task = SemiSupervised(*given, _reviser(job), steps) if config.uses("teacher") else Finetune(*given)
+    given = model, targets(job, held_out), settings, config.parts_used, embeddings, sampled, squared_length
+    task: Finetune
+    if config.uses("teacher"):
+        task = SemiSupervised(*given, _reviser(job), steps)
+    else:
+        task = TwoOptimizers(*given) if config.uses("two_optimizers") else Finetune(*given)
     task.to(job.world.device)
     for module in task.modules():
         if config.runtime.compile and isinstance(module, Encoder):
@@ -65,11 +79,11 @@ def training(job: Job, model: Classifier, settings: schema.Finetune, held_out: I
     loader = Loader(task, job.reader, sampler, config.data, job.world, settings.accumulation)
 
     def make_engine() -> Engine:
-        return DeepSpeedEngine(
-            task, finetune_optimizer(settings, model.head, model.encoder), job.world, settings
-        )
+        second = task.second if isinstance(task, TwoOptimizers) else None
+        optimizer = finetune_optimizer(settings, model.head, model.encoder, second)
+        return DeepSpeedEngine(task, optimizer, job.world, settings)
 
-    return Training("finetune", loader, make_engine, steps, schedule)
+    return Training("finetune", loader, make_engine, steps, schedule, partitioned=is_partitioned(settings))
 
 
 def _reviser(job: Job) -> Reviser:
@@ -140,7 +154,7 @@ def _cost(config: Config, sizes: Sizes) -> Cost:
 
 STAGE = Stage(
     name="finetune",
-    version=9,
+    version=10,
     wanted=lambda config: not config.finetune.head_only,
     reads=_reads,
     inputs=_inputs,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 from rcal_dist.config import Config
 from rcal_dist.console import warn
@@ -50,7 +51,7 @@ def training(job: Job, encoder: Encoder) -> Training:
 
 def _probe(job: Job, encoder: Encoder) -> dict[str, float]:
     """On a fixed subset of the training set and its labels as given. Nothing is chosen by it."""
-    features = sample_features(job, encoder)
+    features = F.normalize(sample_features(job, encoder))
     spread = probe.spread(features)
     if spread < probe.COLLAPSED_SPREAD:
         warn(f"The encoder has collapsed: all images get nearly the same feature (spread {spread:.3f}).")

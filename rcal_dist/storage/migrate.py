@@ -159,6 +159,8 @@ def run_settings(run: Path, settings: Json) -> Json:
     given_weights = jobs[-1]["model.pretrained"] or jobs[-1]["model.weights"]
     if not inputs.get("parts.teacher") and jobs[-1]["recipe"] == "rcal+" and not given_weights:
         trained["parts.teacher"] = False
+    if jobs[-1]["recipe"] == "rcal":
+        trained["parts.two_optimizers"] = False
     return settings | {key: value for key, value in trained.items() if settings.get(key, "null") == "null"}
 
 
@@ -193,6 +195,8 @@ def load_task(task: Any, state: Json, format_version: int) -> None:
     """From a checkpoint. Earlier ones held buffers that tasks no longer have."""
     own = task.state_dict()
     dropped = {"strong_augmentation", "target_classes", "target_weights", "log_prior"} - own.keys()
+    if "squared_length" in own and "squared_length" not in state:  # β was for features of unit length.
+        state = state | {"squared_length": own["squared_length"].new_ones(())}
     # Format 1 lacks the buffers that never changed then, and was saved before the key encoder's update.
     task.load_state_dict({k: v for k, v in state.items() if k not in dropped}, strict=format_version > 1)
     if format_version == 1:

@@ -33,8 +33,12 @@ class Finetune(Task):
         parts: Collection[Part],
         embeddings: NDArray[np.floating] | None = None,
         sampled: NDArray[np.floating] | None = None,
+        squared_length: float = 1,
     ) -> None:
-        """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps."""
+        """`embeddings` [N, D] is z⁰, and `sampled` [K · n, D] the draws of z. Both may be memory maps.
+
+        Features have unit length here. β is meant for raw ones, which had this `squared_length`.
+        """
         counts = targets.counts(len(model.classes))
         rates = sampling_rates(counts, parts)
         mixup_alpha = settings.mixup_alpha if "mixup" in parts else None
@@ -43,6 +47,7 @@ class Finetune(Task):
         self.head, self.encoder = model.head, model.encoder
         self.views = {"images": View(settings.crop, MIN_CROP_AREA, strong="strong_augmentation" in parts)}
         self.beta = settings.beta if "beta_term" in parts else None
+        self.squared_length = nn.Buffer(torch.tensor(float(squared_length)))
         self.sampled_weight = settings.sampled_weight * float(rates.sum())
         self.target_classes, self.target_weights = nn.Buffer(targets.classes), nn.Buffer(targets.weights)
         self.log_prior = nn.Buffer(
@@ -55,15 +60,22 @@ class Finetune(Task):
         targets = self.log_prior.new_zeros(len(ids), len(self.log_prior))
         return targets.scatter_add_(1, self.target_classes[ids], self.target_weights[ids])
 
+    def image_logits(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
+    def sampled_logits(self, z: Tensor) -> Tensor:
+        return self.head(z)
+
     def loss(self, batch: Batch) -> Metrics:
         targets = mixup(self.targets(batch), batch)
         features = self.encoder(mixup(batch["images"], batch))
-        loss = F.cross_entropy(self.head(features) + self.log_prior, targets)
+        loss = F.cross_entropy(self.image_logits(features) + self.log_prior, targets)
         metrics = {"cross_entropy": loss}
         if self.beta is not None:
             metrics["drift"] = (features - F.normalize(mixup(batch["z0"], batch))).square().sum(1).mean()
-            loss = loss + self.beta * metrics["drift"]
+            loss = loss + self.beta * self.squared_length * metrics["drift"]
         if "z" in batch:
-            metrics["sampled_cross_entropy"] = F.cross_entropy(self.head(batch["z"]), batch["z_labels"])
+            logits = self.sampled_logits(batch["z"])
+            metrics["sampled_cross_entropy"] = F.cross_entropy(logits, batch["z_labels"])
             loss = loss + self.sampled_weight * metrics["sampled_cross_entropy"]
         return metrics | {"loss": loss}

@@ -33,11 +33,12 @@ class SemiSupervised(Finetune):
         parts: Collection[Part],
         embeddings: NDArray[np.floating] | None,
         sampled: NDArray[np.floating] | None,
+        squared_length: float,
         reviser: Reviser,
         steps: int,
     ) -> None:
         """The audit's `targets` give the class prior until the first epoch ends."""
-        super().__init__(model, targets, settings, parts, embeddings, sampled)
+        super().__init__(model, targets, settings, parts, embeddings, sampled, squared_length)
         view = self.views["images"]
         self.views = {
             "images": view._replace(colour=True, keep_hue=True),

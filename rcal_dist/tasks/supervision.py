@@ -32,9 +32,12 @@ def log_prior(counts: Tensor) -> Tensor:
 
 
 def sampling_rates(counts: Tensor, parts: Collection[Part]) -> NDArray[np.float64]:
-    """[K]: sampled features of each class for one real image. Under a balanced loss, all get alike."""
-    sizes = counts.numpy()
-    return (sizes > 0) / np.count_nonzero(sizes) if "balanced_loss" in parts else top_up(sizes) / sizes.sum()
+    """[K]: sampled features of each class for one real image. They top up the real ones.
+
+    All get alike where those are balanced already, or have no say in the end.
+    """
+    sizes, alike = counts.numpy(), "balanced_loss" in parts or "two_optimizers" in parts
+    return (sizes > 0) / np.count_nonzero(sizes) if alike else top_up(sizes) / sizes.sum()
 
 
 def mixup(rows: Tensor, batch: Batch) -> Tensor:

@@ -16,6 +16,7 @@ from rcal_dist.data.loading.prefetch import Batch
 from rcal_dist.distributed.world import World
 from rcal_dist.errors import UserError
 from rcal_dist.training.engine import Engine
+from rcal_dist.training.optimizer import follow_parameters
 from rcal_dist.training.task import Metrics, Task
 
 BUCKET_ELEMENTS = 25_000_000
@@ -39,24 +40,22 @@ class DeepSpeedEngine(Engine):
     ) -> None:
         self.deepspeed = import_deepspeed(world.device)
         self.config, self.passes = deepspeed_config(settings), settings.accumulation
-        self.partitioned = self.config["zero_optimization"]["stage"] > 0
+        self.partitioned = is_partitioned(settings)
         super().__init__(task, optimizer, world)
-
-    def abandon_step(self) -> None:
-        super().abandon_step()
-        self.wrapped.micro_steps -= self.wrapped.micro_steps % self.passes
 
     def close(self) -> None:
         self.wrapped.destroy()
         # A single rank's process groups end with the job. This makes DeepSpeed forget the one it cached.
         if torch.distributed.get_world_size() == 1:
             self.deepspeed.comm.destroy_process_group(self.wrapped.data_parallel_group)
+        super().close()
 
     def _wrap(self, task: nn.Module, world: World) -> nn.Module:
         os.environ.setdefault("LOCAL_RANK", "0")
         engine = self.deepspeed.initialize(model=task, optimizer=self.optimizer, config=self.config)[0]
         # On one rank without ZeRO, the all-reduce would only copy the gradients.
         engine.enable_backward_allreduce = world.size > 1 or self.partitioned
+        follow_parameters(self.optimizer)  # `offload_optimizer` has moved them to the host.
         return engine
 
     def _update(self, batch: Batch | None) -> Metrics:
@@ -109,6 +108,10 @@ def deepspeed_config(settings: Finetune) -> dict[str, Any]:
         "train_batch_size": settings.batch_size,
         "gradient_accumulation_steps": settings.accumulation,
     }
+
+
+def is_partitioned(settings: Finetune) -> bool:
+    return deepspeed_config(settings)["zero_optimization"]["stage"] > 0
 
 
 def check_user_config(settings: Finetune, device: torch.device) -> None:

@@ -35,11 +35,6 @@ class Engine:
             self.task.after_step()
         return metrics
 
-    def abandon_step(self) -> None:
-        """After a capture that failed part of the way, and so computed nothing."""
-        self.optimizer.zero_grad()
-        self.task.zero_grad()
-
     def optimizer_state(self) -> dict[str, Tensor]:
         """Whole tensors by parameter name, whatever the number of ranks. All ranks must call it."""
         return {
@@ -54,7 +49,9 @@ class Engine:
             state["step"].fill_(step)
 
     def close(self) -> None:
-        """Release what the engine holds beyond its tensors."""
+        """Leave the task as another engine can take it: without gradients, or hooks on them."""
+        del self.wrapped
+        self.task.zero_grad()
 
     def _zero_optimizer_state(self) -> None:
         for group in self.optimizer.param_groups:

@@ -35,6 +35,7 @@ class Training:
     steps: int
     schedule: Schedule
     probe: Callable[[], dict[str, float]] | None = None
+    partitioned: bool = False  # By ZeRO.
 
 
 def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> None:
@@ -45,21 +46,22 @@ def train(training: Training, folder: Path, config: Config, log: MetricsLog) -> 
     log = log.copying_to(folder)
     if start:
         say(f"{training.name}: resuming at step {start:,}")
+    graphed = graph.wanted(config, world, training.partitioned)
+    engine = graph.GraphedEngine(training.make_engine, world) if graphed else training.make_engine()
     with (
-        closing(training.make_engine()) as engine,
+        closing(engine),
         prefetch(loader.load, range(start, steps), world, config.data.workers) as batches,
         Progress(training.name, steps, "img", start, batch_size) as progress,
     ):
         if start:
             engine.load_optimizer_state(optimizer_state, start)
-        take_step = graph.GraphedStep(engine, world) if graph.wanted(config, world) else engine.step
         window, waits = Window(), list[float]()
         for step in range(start, steps):
             batch = loader.finish(window.wait_for(lambda: next(batches)), step)
             asked_to_stop = world.vote(preemption.requested())
             _seed_dropout(config.seed, step, world)
             engine.set_lr(training.schedule(step))
-            window.add(take_step(batch))
+            window.add(engine.step(batch))
             done = step + 1
 
             if done % loader.sampler.steps_per_epoch == 0:

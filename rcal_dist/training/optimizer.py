@@ -20,6 +20,7 @@ class ParamGroup(NamedTuple):
     module: nn.Module
     peak_lr: float
     weight_decay: float
+    scheduled: bool = True  # Otherwise its rate stays at the peak.
 
 
 def has_batch_norm(module: nn.Module) -> bool:
@@ -43,7 +44,8 @@ def make_optimizer(kind: Literal["sgd", "adam"], *modules: ParamGroup) -> torch.
     first = next(modules[0].module.parameters())
     groups = [
         {"params": parameters, "lr": first.new_tensor(rate), "peak_lr": rate, "weight_decay": decay * decays}
-        for module, rate, decay in modules
+        | {"scheduled": scheduled}
+        for module, rate, decay, scheduled in modules
         for decays in (True, False)
         if (parameters := [p for p in module.parameters() if p.requires_grad and (p.ndim > 1) == decays])
     ]
@@ -53,14 +55,25 @@ def make_optimizer(kind: Literal["sgd", "adam"], *modules: ParamGroup) -> torch.
 
 
 def finetune_optimizer(
-    settings: Finetune, head: nn.Module, encoder: nn.Module | None = None
+    settings: Finetune, head: nn.Module, encoder: nn.Module | None = None, second: nn.Module | None = None
 ) -> torch.optim.Optimizer:
-    """From resolved settings."""
+    """From resolved settings. `second` is the part of the head that learns from sampled features."""
     assert settings.optimizer and settings.head_lr and settings.head_weight_decay is not None
     groups = [ParamGroup(head, settings.head_lr, settings.head_weight_decay)]
     if encoder and settings.backbone_lr:
         groups.insert(0, ParamGroup(encoder, settings.backbone_lr, settings.weight_decay))
+    if second and settings.sampled_lr:
+        groups.append(ParamGroup(second, settings.sampled_lr, 0, scheduled=False))
     return make_optimizer(settings.optimizer, *groups)
+
+
+def follow_parameters(optimizer: torch.optim.Optimizer) -> None:
+    """Keep each group's rate on the device of its parameters."""
+    for group in optimizer.param_groups:
+        first = group["params"][0]
+        group["lr"] = group["lr"].to(first.device)
+        if "capturable" in group:
+            group["capturable"] = first.is_cuda
 
 
 def moment_names(optimizer: torch.optim.Optimizer) -> tuple[str, ...]:
@@ -69,7 +82,7 @@ def moment_names(optimizer: torch.optim.Optimizer) -> tuple[str, ...]:
 
 def set_lr(optimizer: torch.optim.Optimizer, fraction_of_peak: float) -> None:
     for group in optimizer.param_groups:
-        group["lr"].fill_(group["peak_lr"] * fraction_of_peak)
+        group["lr"].fill_(group["peak_lr"] * (fraction_of_peak if group["scheduled"] else 1))
 
 
 def averaging_momentum(steps: int) -> float:
@@ -77,7 +90,7 @@ def averaging_momentum(steps: int) -> float:
     return min(max(1 - 20 / steps, 0.9), 0.999)
 
 
-def schedule(steps: int, milestones: Sequence[int] = ()) -> Schedule:
+def schedule(steps: int, milestones: Sequence[float] = ()) -> Schedule:
     """Step → fraction of the peak rate: a warm-up, then a cosine, or tenfold falls at the milestones."""
 
     def fraction(step: int) -> float:

@@ -71,7 +71,7 @@ AUDITED = ["balanced_loss", "audit", "pseudo_labels", "prototypes"]
         ("webvision", [], ["contrastive", *AUDITED, "teacher"]),
         ("cifar10", [], ["contrastive", *AUDITED, "teacher", "strong_augmentation"]),
         ("cifar10", ["finetune.freeze_backbone=true"], ["contrastive", *AUDITED]),
-        ("cifar10", ["recipe=rcal"], ["contrastive", "calibration", "beta_term", "mixup"]),
+        ("cifar10", ["recipe=rcal"], ["contrastive", "calibration", "beta_term", "mixup", "two_optimizers"]),
     ],
 )
 def test_a_preset_says_what_runs_on_any_schedule(source, settings, parts, epochs):

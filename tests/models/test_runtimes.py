@@ -1,16 +1,23 @@
 """How a frozen encoder is run: on whole pictures, in int8, and on another device."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
 
 from rcal_dist.data.transforms.central import as_floats
 from rcal_dist.distributed import hardware
+from rcal_dist.job.arithmetic import choose_arithmetic, is_int8
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.models.int8 import Int8Encoder
+from rcal_dist.models.int8 import PROVEN, Int8Encoder
 from tests.support.commands import succeeds
 from tests.support.images import COLOURS, encode, write_file
+from tests.support.jobs import job_for
 from tests.support.runs import scores
 
 
@@ -53,7 +60,42 @@ def test_int8_is_close_to_fp32_and_the_same_in_any_batch():
         model(images)
 
 
-def test_training_scoring_and_the_cache_share_their_arithmetic(frozen, datasets, tmp_path):
+def test_one_huge_token_does_not_round_the_others_away():
+    class Tokens(torch.nn.Sequential):
+        def forward(self, images):
+            return super().forward(images.reshape(1, -1, 96))[:, 1:].flatten(1)
+
+    torch.manual_seed(0)
+    encoder, image = Tokens(torch.nn.Linear(96, 16, bias=False)), torch.rand(1, 3, 32, 32)
+    image[0, 0, 0] *= 1000
+    assert torch.cosine_similarity(Int8Encoder(encoder, "tokens", 32, 1)(image), encoder(image)) > 0.99
+
+
+def test_a_vit_skips_only_work_that_it_never_reads():
+    encoder, images = Encoder("test_vit", 32), torch.rand(2, 3, 32, 32)
+    plain = timm.create_model("test_vit", img_size=32, num_classes=0)
+    plain.load_state_dict(encoder.backbone.state_dict())
+    for model in plain, encoder.backbone:
+        with FlopCounterMode(display=False) as counter:
+            model.features = model(images)
+        model.flops = counter.get_total_flops()
+        model.features[:, 0].sum().backward()
+    torch.testing.assert_close(encoder.backbone.features, plain.features)
+    torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in (plain, encoder.backbone)))
+    assert encoder.backbone.flops < plain.flops
+
+
+@pytest.mark.parametrize(
+    ("bf16", "proven", "int8"), [(False, True, True), (True, True, False), (False, False, False)]
+)
+def test_int8_is_chosen_for_a_proven_model_without_bf16(frozen, tmp_path, monkeypatch, bf16, proven, int8):
+    monkeypatch.setattr(hardware, "has_bf16", lambda device: bf16)
+    with job_for(*frozen, "runtime.precision=auto") as job:
+        choose_arithmetic(job, tmp_path, PROVEN[0] if proven else "resnet18")
+    assert is_int8(tmp_path) == int8
+
+
+def test_training_scoring_and_the_cache_share_their_arithmetic(frozen, datasets, tmp_path, empty_cache):
     settings = *frozen, "model.name=test_vit", f"data.test={datasets / 'test'}"
     for precision in "fp32", "bf16", "int8":
         assert (
@@ -66,6 +108,18 @@ def test_training_scoring_and_the_cache_share_their_arithmetic(frozen, datasets,
         "evaluate: 101 images from the cache"
         in succeeds("run", *settings, "runtime.precision=int8", f"out={tmp_path / 'again'}").output
     )
+    # On another machine, a run goes on in its own arithmetic.
+    for run, precision in ("int8", "fp32"), ("fp32", "int8"):
+        shutil.rmtree(tmp_path / run / "evaluate")
+        for folder in empty_cache.glob("*/*"):
+            if json.loads((folder / "encoder.json").read_text())["arithmetic"] == precision:
+                folder.rename(tmp_path / folder.name)
+        assert (
+            "101 images from the cache"
+            in succeeds("evaluate", tmp_path / run, f"runtime.precision={precision}").output
+        )
+        for folder in tmp_path.glob("?" * 16):
+            folder.rename(next(empty_cache.iterdir()) / folder.name)
 
 
 def test_apples_gpu_takes_the_embedding(frozen, tmp_path, monkeypatch):

@@ -51,6 +51,14 @@ def test_the_rates_are_those_of_the_manual(tiny, settings, backbone, expected):
     )
 
 
+@pytest.mark.parametrize(("epochs", "sampled_lr"), [(100, 0.001), (200, 0.001), (10, 0.01)])
+def test_two_optimizers_keep_the_papers_rates_and_proportions(tiny, epochs, sampled_lr):
+    with job_for(*tiny, "recipe=rcal", "finetune.batch_size=64", f"finetune.epochs={epochs}") as job:
+        found = resolve(job, 96 * 64, convolution(8))
+    assert (found.backbone_lr, found.head_lr, found.sampled_lr) == pytest.approx((0.01, 1, sampled_lr))
+    assert found.milestones == pytest.approx([0.2 * epochs, 0.4 * epochs, 0.6 * epochs, 0.8 * epochs])
+
+
 def test_what_is_printed_is_stored_and_is_what_trains(tiny, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
     output = succeeds("finetune", run, "parts.prototypes=false", "finetune.beta=2").output

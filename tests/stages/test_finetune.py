@@ -1,12 +1,16 @@
+import contextlib
 import copy
 import json
 import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 
+import rcal_dist
 from rcal_dist.job.backbone import pretrained_encoder
 from rcal_dist.models.classifier import Classifier
+from rcal_dist.tasks.supervision import mixup
 from tests.support.commands import Ranks, command_line, refused, succeeds
 from tests.support.images import write_file
 from tests.support.jobs import batch_of, finetuning, job_for
@@ -22,6 +26,7 @@ def deepspeed_equals_plain_torch(*settings):
         "finetune.head_weight_decay=0",
         "finetune.head_lr=0.01",
         "finetune.backbone_lr=0.01",
+        "finetune.sampled_lr=0.01",
     ) as job:
         for zero_stage in 0, 1, 2:
             job.config = job.config.model_copy(
@@ -57,6 +62,50 @@ def deepspeed_equals_plain_torch(*settings):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_every_zero_stage_makes_the_updates_of_plain_torch(tiny, paper_run, ranks):
     Ranks(ranks, deepspeed_equals_plain_torch, *tiny, f"out={paper_run}").succeed()
+
+
+def test_the_papers_recipe_takes_the_steps_of_two_plain_optimizers(tiny, paper_run):
+    rates = "finetune.head_lr=0.1", "finetune.backbone_lr=0.01", "finetune.sampled_lr=0.03"
+    decays = "finetune.weight_decay=0", "finetune.head_weight_decay=0"
+    with job_for(*tiny, "recipe=rcal", *rates, *decays, "finetune.zero_stage=2", f"out={paper_run}") as job:
+        model = Classifier(pretrained_encoder(job), job.train.classes, 1).train()
+        plain, training = copy.deepcopy(model), finetuning(job, model)
+        groups = [{"params": plain.encoder.parameters()}, {"params": plain.head.parameters()}]
+        first, second = (
+            torch.optim.SGD(each, 0.03, momentum=0.9) for each in (groups, plain.head.parameters())
+        )
+        with contextlib.closing(training.make_engine()) as engine:
+            for step, fraction in enumerate([1, 1, 0.1, 0.01]):
+                engine.set_lr(fraction)
+                engine.step(batch := batch_of(training, step))
+                for group, peak in zip(first.param_groups, (0.01, 0.1), strict=True):
+                    group["lr"] = fraction * peak
+                labels = torch.eye(4)[job.train.labels[batch["ids"]]]
+                features = plain.encoder(mixup(batch["images"], batch))
+                drift = (features - F.normalize(mixup(batch["z0"], batch))).square().sum(1).mean()
+                of_images = F.cross_entropy(plain.head(features), mixup(labels, batch)) + 0.5 * drift
+                of_samples = F.cross_entropy(plain.head(batch["z"]), batch["z_labels"])
+                owned = [(first, list(plain.parameters())), (second, list(plain.head.parameters()))]
+                gradients = (
+                    torch.autograd.grad(of_images, owned[0][1]),
+                    torch.autograd.grad(of_samples, owned[1][1]),
+                )
+                for (optimizer, parameters), own in zip(owned, gradients, strict=True):
+                    for parameter, gradient in zip(parameters, own, strict=True):
+                        parameter.grad = gradient
+                    optimizer.step()
+        training.loader.task.after_training()
+    torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=2e-4, rtol=0)
+
+
+def test_beta_is_at_the_scale_of_raw_features(tiny, paper_run, datasets):
+    with job_for(*tiny, "recipe=rcal", f"out={paper_run}") as job:
+        images = rcal_dist.load_model(paper_run).preprocess(sorted((datasets / "train images").rglob("*.*")))
+        encoder = pretrained_encoder(job).eval()
+        raw = encoder.backbone((images - encoder.mean) / encoder.std).square().sum(1).mean().item()
+    names = "loss", "cross_entropy", "sampled_cross_entropy", "drift"
+    loss, of_images, of_samples, drift = (logged(paper_run, "finetune", name)[1] for name in names)
+    assert (loss - of_images - of_samples) / drift == pytest.approx(0.5 * raw, rel=0.01)
 
 
 @pytest.mark.parametrize("zero_stage", [0, 2])
