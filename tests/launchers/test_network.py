@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
 
+from benchmarks.rehearsal.nodes import ADDRESSES, ip, two_nodes
 from tests.launchers.test_scripts import outcome, start
 from tests.support.commands import wait_until
 from tests.support.runs import logged, model_bytes
@@ -13,28 +13,12 @@ from tests.support.runs import logged, model_bytes
 pytestmark = pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2")
 
 TIMEOUT, EXIT_SECONDS = 15, 30
-ADDRESSES = "10.77.0.1", "10.77.0.2"
-
-
-def ip(*arguments):
-    subprocess.run(["ip", *arguments], check=True)
 
 
 @pytest.fixture
 def hosts():
-    names = [f"rcal{os.getpid()}-{node}" for node in (0, 1)]
-    for name in names:
-        ip("netns", "add", name)
-    try:
-        ip("link", "add", "cable", "netns", names[0], "type", "veth", "peer", "cable", "netns", names[1])
-        for name, address in zip(names, ADDRESSES, strict=True):
-            ip("-n", name, "address", "add", f"{address}/24", "dev", "cable")
-            for link in "lo", "cable":
-                ip("-n", name, "link", "set", link, "up")
+    with two_nodes() as names:
         yield names
-    finally:
-        for name in names:
-            ip("netns", "delete", name)
 
 
 def test_a_cut_link_ends_both_nodes_and_the_job_resumes(hosts, launchers, longer, undisturbed, tmp_path):
