@@ -1,6 +1,6 @@
 """Groups, LOF, the audit, calibration and fine-tuning's reads at full size, on generated embeddings on disk.
 
-    python -m benchmarks.scale {webvision,clothing1m} EMPTY_FOLDER [--fraction 0.1] [--groups-only]
+    python -m benchmarks.scale {webvision,clothing1m} EMPTY_FOLDER [--fraction 0.1] [--stages NAME ...]
 
 It runs under torchrun too. Memory is anonymous memory; the page cache of mapped files is not counted.
 """
@@ -32,6 +32,7 @@ from rcal_dist.storage.quality_file import Quality
 from rcal_dist.tasks.supervision import Draws
 
 DIM, TEXT_DIM = 2048, 768
+AFTER_GROUPS = "lof", "audit", "calibrate"
 SHAPES = {
     "webvision": long_tailed(2_400_000, 1000, 30),
     "clothing1m": np.array([88_588] * 10 + [50_000, 25_000, 20_144, 18_976]),
@@ -78,25 +79,29 @@ def generate(folder: Path, counts: np.ndarray, with_names: bool) -> None:
     )
 
 
-def main(shape: str, folder: Path, fraction: float, groups_only: bool) -> None:
+def main(shape: str, folder: Path, fraction: float, stages: list[str]) -> None:
     settings = ["finetune.freeze_backbone=true", "parts.calibration=true", "text.enabled=true"]
     config = load_config({"data.train": folder / "dataset", "out": folder}, settings)
     process.keep_freed_memory()
     with join(config.runtime) as world:
         world.on_main(
-            lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int), not groups_only)
+            lambda: generate(folder, np.rint(fraction * SHAPES[shape]).astype(int), "audit" in stages)
         )
         job = Job(config, world)
         with watched("neighbors", job):
             STAGES["neighbors"].run(job, folder / "neighbors")
         say(f"== {len(job.train):,} rows are in {len(np.unique(stored_groups(job).group)):,} groups")
-        if groups_only:
+        if not stages:
             return
         with watched(f"{len(job.train):,} × {DIM:,} in all", job):
-            for name in "lof", "audit", "calibrate":
+            for name in (name for name in AFTER_GROUPS if name in stages):
                 with watched(name, job):
                     STAGES[name].run(job, folder / name)
                     world.barrier()
+        if "audit" in stages:
+            say(str(score_against_truth(stored_audit(job), job.train.labels, job.train.column("truth"))))
+        if "calibrate" not in stages:
+            return
         with watched("1,000 fine-tuning batches", job):
             sampler, random = Sampler(job.train.column("shard"), 128, seed=0), np.random.default_rng(0)
             even = np.full(len(job.train.classes), 1 / len(job.train.classes))
@@ -106,7 +111,6 @@ def main(shape: str, folder: Path, fraction: float, groups_only: bool) -> None:
     for name in "embed", "text", "lof", "audit", "calibrate":
         stored = sum(file.stat().st_size for file in (folder / name).glob("*.*"))
         say(f"== {name} stores {stored / 1e9:.2f} GB")
-    say(str(score_against_truth(stored_audit(job), job.train.labels, job.train.column("truth"))))
 
 
 if __name__ == "__main__":
@@ -114,5 +118,7 @@ if __name__ == "__main__":
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--fraction", type=float, default=1)
-    parser.add_argument("--groups-only", action="store_true")
+    parser.add_argument(
+        "--stages", nargs="*", choices=AFTER_GROUPS, default=AFTER_GROUPS, help="after the groups"
+    )
     main(**vars(parser.parse_args()))

@@ -90,7 +90,15 @@ def first_page(meter: Meter, node: str, run: Path) -> None:
 
 def rehearse(shards: Path, names: str, work: Path, settings: list[str]) -> Meter:
     meter, run, caches = Meter(), work / "run", {"TMPDIR": work}
-    mlflow = sys.executable, "-m", "mlflow", "server", f"--port={MLFLOW_PORT}", "--workers=1"
+    mlflow = (
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        f"--port={MLFLOW_PORT}",
+        "--workers=1",
+        "--uvicorn-opts=--log-level=warning",
+    )
     stores = f"--backend-store-uri=sqlite:///{work}/mlflow.db", f"--artifacts-destination={work}/artifacts"
     settings = [*SETTINGS, f"data.train={work / 'dataset'}", f"out={run}", *settings]
     with two_nodes() as nodes, ExitStack() as servers:

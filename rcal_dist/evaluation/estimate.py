@@ -157,6 +157,7 @@ def _summarise(
     if checked.sampled:
         method += f" and by {checked.sampled:,} verified images, taken as drawn at random"
     by_size = group_of(train.class_counts)
+    gains = np.fmin(np.log(2) * splits.slope.numpy(), 1 - checked.scores.value[:-1])
     return {
         **dict(zip(("balanced_top1", "low", "high"), checked.scores.percent(), strict=True)),
         "method": method,
@@ -168,10 +169,7 @@ def _summarise(
         "per_class": {
             name: {"group": by_size[label], "train_samples": int(train.class_counts[label])}
             | dict(zip(("top1", "low", "high"), checked.scores.percent(label), strict=True))
-            | {
-                "num_groups": int(things[label]),
-                "gain_if_doubled": 100 * np.log(2) * float(splits.slope[label]),
-            }
+            | {"num_groups": int(things[label]), "gain_if_doubled": 100 * float(gains[label])}
             for label, name in enumerate(train.classes)
         },
     }

@@ -52,6 +52,20 @@ def test_hard_rows_among_many_overlapping_classes_are_not_junk():
     assert found.is_issue[labels == truth].mean() < 0.06
 
 
+def test_many_classes_that_a_few_directions_of_noise_hide_are_not_junk():
+    """As in the features of a short MoCo run, where brightness and colour outweigh the class."""
+    random, truth = np.random.default_rng(0), np.repeat(np.arange(200), 20)
+    classes, scales = random.normal(size=(200, 64)), np.r_[[6] * 4, [0.6] * 60]
+    spread = scales * random.lognormal(0, 0.3, (200, 1))
+    embeddings = (
+        3
+        + (classes * np.r_[[4] * 4, [0.6] * 60])[truth]
+        + spread[truth] * random.normal(size=(len(truth), 64)) / 2
+    )
+    labels = add_noise(truth, 200, 0.2, "prior", random)
+    assert rcal_dist.audit(embeddings, labels).is_issue[labels == truth].mean() < 0.1
+
+
 def test_each_label_has_its_own_share_of_junk():
     embeddings, labels, truth = scrape(0.1, landing=[1, 2])
     for row in rcal_dist.audit(embeddings, labels).attrs["classes"][:5]:

@@ -19,6 +19,7 @@ from rcal_dist.method.audit.transitions import sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, every label is presumed to have the same share of it.
 EM_STEPS = 5
+HALF_WHITENED_CLASSES = 50
 CAUTION = 1.0  # Nats that a junk row costs if every decoy passes for a member.
 FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
 
@@ -45,6 +46,8 @@ class JunkFeatures(NamedTuple):
 
     distance: Tensor  # To the mean of the likeliest class.
     decoy_distance: Tensor  # The same with that class hidden, under a random label.
+    whitened_distance: Tensor  # Both again, as minus the cosine in the audit's own space.
+    whitened_decoy_distance: Tensor
     like_junk: Tensor  # Ridge regression on the other rows' junk of the last round.
     random_label: Tensor  # The label's log likelihood ratio: drawn at random, against given to a member.
     misplaced: Tensor  # The probability that the row is of another class than its likeliest.
@@ -57,7 +60,7 @@ def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, samp
     # Between tight classes, junk can lie far from all members and yet nearer than any decoy.
     far = LOG_ODDS_A_DEVIATION * (deviations(features.distance, among=features.distance) - FAR_DEVIATIONS)
     far = (far.sigmoid() * (1 - features.understood)).logit(1e-30).clamp_max(30)
-    distance, decoy_distance = _standardised(torch.stack([features.distance, features.decoy_distance]))
+    distance, decoy_distance = _distances(features, int(given.count_nonzero()))
     features = features._replace(
         distance=distance, decoy_distance=decoy_distance, like_junk=_standardised(features.like_junk)
     )
@@ -75,6 +78,17 @@ def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, samp
         of_junk = (sum_by(labels, junk, len(given)) + PRIOR_ROWS * shares) / (junk.sum() + PRIOR_ROWS)
         junk = (log_odds + (of_junk / shares)[labels].log()).sigmoid()
     return junk
+
+
+def _distances(rows: JunkFeatures, classes: int) -> Tensor:
+    """[2, N], standardised: the rows' and the decoys'. The more classes, the more whitening counts.
+
+    Among many classes, some raw mean lies near every row, so hard members look like decoys. Among few, a
+    whitened row points away from the other classes, so decoys do not look like junk.
+    """
+    raw = _standardised(torch.stack([rows.distance, rows.decoy_distance]))
+    whitened = _standardised(torch.stack([rows.whitened_distance, rows.whitened_decoy_distance]))
+    return _standardised(raw.lerp(whitened, classes / (classes + HALF_WHITENED_CLASSES)))
 
 
 def _loss(rows: JunkFeatures, cost: Tensor, values: Tensor) -> Tensor:

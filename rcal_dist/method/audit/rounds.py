@@ -170,7 +170,8 @@ def _examine(
     means, shares = classifiers.means, data.label_counts / len(data)
 
     def columns(at: Tensor, rows: Rows) -> list[Tensor]:
-        labels, logits = rows.labels, model.logits(classifiers.evidence(rows))
+        labels, evidence = rows.labels, classifiers.evidence(rows)
+        logits, cosines = model.logits(evidence), evidence[0]  # The first term is the nearest mean.
         p, q, of_label = model.posterior(logits, labels, data.verified[at])
         highest, predicted = logits.max(1)
         support = (logits.gather(1, labels[:, None])[:, 0] - highest).exp()
@@ -186,6 +187,8 @@ def _examine(
         features = JunkFeatures(
             distance=means.distance(units, likeliest, own),
             decoy_distance=means.distance(units, decoy, own),
+            whitened_distance=-cosines.gather(1, likeliest[:, None])[:, 0],
+            whitened_decoy_distance=-cosines.gather(1, decoy[:, None])[:, 0],
             like_junk=classifiers.junk_ridge.left_out(rows, torch.zeros_like(labels), junk[at])[:, 0],
             random_label=(shares[labels] / of_label).log(),
             misplaced=(1 - of_likeliest) * (1 - junk[at]),
