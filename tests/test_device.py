@@ -49,6 +49,14 @@ def test_every_stage_under_bf16_and_an_exact_resume(command, tmp_path, more):
     assert model_bytes(tmp_path / "resumed") == model_bytes(tmp_path / "whole")
 
 
+def test_the_stages_of_a_frozen_run_that_reads_the_names(frozen, text_model, tmp_path):
+    for device in {"cpu", DEVICE}:
+        settings = *frozen, "text.enabled=true", text_model, f"runtime.device={device}"
+        Ranks(RANKS, command_line, "run", *settings, f"out={tmp_path / device}").succeed()
+    there, here = (scores(tmp_path / device)["estimate"]["balanced_top1"] for device in (DEVICE, "cpu"))
+    assert there == pytest.approx(here, abs=2) and there > 80
+
+
 def forbidding_waits(*arguments):
     def forbidding(method):
         def guarded(*arguments):

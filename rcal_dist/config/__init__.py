@@ -1,6 +1,6 @@
 """Typed, documented, validated settings."""
 
 from rcal_dist.config.load import load_config
-from rcal_dist.config.schema import Config
+from rcal_dist.config.run_config import Config
 
 __all__ = ["Config", "load_config"]

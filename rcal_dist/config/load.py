@@ -10,11 +10,12 @@ from pydantic.fields import FieldInfo
 
 from rcal_dist.config.presets import adjusted, preset_files
 from rcal_dist.config.recipes import PARTS
-from rcal_dist.config.schema import Config, Section, flatten
+from rcal_dist.config.run_config import Config
+from rcal_dist.config.schema import Section
 from rcal_dist.errors import UserError, suggestion
 from rcal_dist.redaction import redact
 from rcal_dist.storage import migrate
-from rcal_dist.storage.layout import CONFIG_FILE, DECISIONS_FILE, past_settings
+from rcal_dist.storage.layout import CONFIG_FILE, DECISIONS_FILE, flatten, past_settings
 
 UNSET = ("", "~", "null")
 

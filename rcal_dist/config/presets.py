@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rcal_dist.config.schema import Config
+from rcal_dist.config.run_config import Config
 
 PRESETS = Path(__file__).parent.parent / "presets"
 

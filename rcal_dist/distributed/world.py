@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rcal_dist.config.schema import Runtime
-from rcal_dist.distributed import hardware, launcher, process, workers
+from rcal_dist.distributed import hardware, launcher, preemption, process, workers
 from rcal_dist.distributed.cores import cores
 from rcal_dist.distributed.heartbeat import Heartbeat
 from rcal_dist.errors import Stopped, UserError
@@ -91,6 +91,16 @@ class World:
         if self.size > 1:
             dist.all_reduce(tensor, group=self.control_group)
         return tensor
+
+    def stoppable_sum(self, title: str) -> Callable[[Tensor], Tensor]:
+        """A sum over ranks that also obeys a request to stop. For work that keeps nothing then."""
+
+        def all_reduce(tensor: Tensor) -> Tensor:
+            if self.any(preemption.requested()):
+                raise Stopped(f"{title} will start again")
+            return self.all_reduce_sum(tensor).to(tensor.device)
+
+        return all_reduce
 
     def any(self, flag: bool) -> bool:
         return bool(self.all_reduce_sum(torch.tensor(int(flag))))

@@ -12,7 +12,6 @@ from rcal_dist.data.dataset import Dataset
 from rcal_dist.distributed import preemption
 from rcal_dist.distributed.work_queue import assign
 from rcal_dist.distributed.world import World
-from rcal_dist.errors import Stopped
 from rcal_dist.method.audit.space import AllReduce, Embeddings, fit_space, read
 from rcal_dist.method.groups import graph
 from rcal_dist.method.groups.graph import Floats, Graph, Ints
@@ -21,17 +20,6 @@ from rcal_dist.storage.quality_file import Quality
 from rcal_dist.storage.rows import create_rows, open_rows, write_rows
 
 LONGEST_NUMBER = 20
-
-
-def stoppable_sum(title: str, world: World) -> AllReduce:
-    """For work that keeps nothing when it is stopped."""
-
-    def all_reduce(tensor: torch.Tensor) -> torch.Tensor:
-        if world.any(preemption.requested()):
-            raise Stopped(f"{title} will start again")
-        return world.all_reduce_sum(tensor).to(tensor.device)
-
-    return all_reduce
 
 
 def clues_of(dataset: Dataset, labels: Ints, quality: Quality) -> Clues:
@@ -53,7 +41,7 @@ def in_order_of(names: pa.Array | pa.ChunkedArray) -> Ints:
 
 def group_rows(embeddings: Embeddings, clues: Clues, scratch: Path, world: World) -> tuple[Groups, Ints]:
     """On every rank. Also gives each row's nearest cells. Only a few numbers a row are held in memory."""
-    total = stoppable_sum("the search for neighbors", world)
+    total = world.stoppable_sum("the search for neighbors")
     points = _project(embeddings, scratch / "points.npy", world, total)
     centres = world.on_main(lambda: graph.cell_centres(points, seed=0))
     cells = np.zeros((len(points), min(graph.CELLS_A_ROW, len(centres))), np.int32)

@@ -34,7 +34,7 @@ def build(description: dict[str, Any], source: str | None = None, pretrained: bo
     return _without_unread_tokens(model)
 
 
-def _without_unread_tokens(model: nn.Module) -> nn.Module:
+def _without_unread_tokens(model: Any) -> nn.Module:
     """A ViT that reads only its class token can skip the others in most of its last block.
 
     The residual sums broadcast the result, so the shapes stay as they are.

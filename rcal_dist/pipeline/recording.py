@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from rcal_dist.config import Config, load_config
 from rcal_dist.config.load import read_settings, stored_settings
-from rcal_dist.config.schema import flatten
 from rcal_dist.data.run_datasets import dataset_specs
 from rcal_dist.distributed import preemption
 from rcal_dist.errors import Stopped, UserError
 from rcal_dist.job.job import Job
 from rcal_dist.storage import layout
+from rcal_dist.storage.layout import flatten
 from rcal_dist.storage.ledger import ANY_CONTENT
 from rcal_dist.storage.run_folder import LOGS, REMEDY, RunFolder, as_yaml
 from rcal_dist.tracking.background import tracked

@@ -9,7 +9,6 @@ from markupsafe import Markup, escape
 
 from rcal_dist.config import Config
 from rcal_dist.config.load import stored_settings
-from rcal_dist.config.schema import flatten
 from rcal_dist.data.audit_summary import class_problems, names_in_words
 from rcal_dist.data.run_datasets import dataset_specs
 from rcal_dist.data.run_files import RunFiles
@@ -18,7 +17,7 @@ from rcal_dist.report.data_issues import data_issues
 from rcal_dist.report.quality import quality
 from rcal_dist.report.training import training
 from rcal_dist.report.typical import typical
-from rcal_dist.storage.layout import REPORT_FILE, SUMMARY_FILE
+from rcal_dist.storage.layout import REPORT_FILE, SUMMARY_FILE, flatten
 from rcal_dist.storage.run_folder import RunFolder, command, next_step
 
 MAX_TEXT_LENGTH = 1000

@@ -22,7 +22,7 @@ from rcal_dist.ingest.corrections import first_labels, rows_in, uncorrected
 from rcal_dist.job.dropped import with_dropped
 from rcal_dist.job.embedding import backbone_embedder, text_embedder
 from rcal_dist.job.job import Job
-from rcal_dist.job.neighbors import clues_of, group_rows, stoppable_sum
+from rcal_dist.job.neighbors import clues_of, group_rows
 from rcal_dist.job.quality import measure
 from rcal_dist.job.results import stored_audit, stored_embeddings, stored_groups, stored_names, stored_quality
 from rcal_dist.job.stage import Cost, Inputs, Stage, names_stages
@@ -126,7 +126,7 @@ def audit(
         upload(verified),
         num_classes,
         world.own_rows,
-        stoppable_sum("the audit", world),
+        world.stoppable_sum("the audit"),
         seed,
         names=names,
         repeats=groups and method.Repeats(upload(groups.group), upload(groups.duplicate_of)),

@@ -24,12 +24,12 @@ class TwoOptimizers(Finetune):
         )
 
     def image_logits(self, features: Tensor) -> Tensor:
-        weight, bias = self.second.weight.detach(), self.second.bias.detach()
+        weight, bias = self.second["weight"].detach(), self.second["bias"].detach()
         return F.linear(self.head.standardised(features), self.head.weight + weight, self.head.bias + bias)
 
     def sampled_logits(self, z: Tensor) -> Tensor:
         return self.head(z).detach() + F.linear(
-            self.head.standardised(z), self.second.weight, self.second.bias
+            self.head.standardised(z), self.second["weight"], self.second["bias"]
         )
 
     @torch.no_grad()

@@ -31,6 +31,7 @@ def test_the_estimate_is_near_the_hidden_score(root):
     assert estimate["label_noise"] == pytest.approx(0.35, abs=0.05)
     assert "cross-validation" in estimate["method"]
     assert all(row["low"] <= row["top1"] <= row["high"] for row in estimate["per_class"].values())
+    assert all(row["top1"] + row["gain_if_doubled"] <= 100.001 for row in estimate["per_class"].values())
 
 
 def test_a_fold_has_no_say_in_the_head_that_scores_it(root, frozen):

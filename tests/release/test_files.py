@@ -16,6 +16,7 @@ import timm
 import torch
 
 import rcal_dist
+from rcal_dist.config import load_config
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.run_datasets import dataset_at
 from tests.release.conftest import only
@@ -154,6 +155,15 @@ def test_stopped_training_gets_todays_prototypes(release):
             found.encoder.state_dict(), expected.encoder.state_dict(), atol=1e-3, rtol=0
         )
     assert (found.predict(images()).label == expected.predict(images()).label).mean() > 0.9
+
+
+@only("0.2")
+def test_a_run_of_the_papers_recipe_keeps_its_one_optimizer(release):
+    for file, old in ("config.yaml", "recipe: rcal+"), ("tracking/events.jsonl", '"recipe": "rcal+"'):
+        path = Path("finished", file)
+        path.write_text(path.read_text().replace(old, old.replace("+", "")))
+    config = load_config("finished")
+    assert config.recipe == "rcal" and config.uses("calibration") and not config.uses("two_optimizers")
 
 
 @only("0.2")
