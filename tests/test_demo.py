@@ -12,7 +12,8 @@ def test_on_real_digits_the_default_recipe_beats_plain_training(tmp_path, monkey
     write_file(tmp_path / "presets/demo.yaml", yaml.safe_dump(preset))
     monkeypatch.setattr(presets, "PRESETS", tmp_path / "presets")
 
-    header, *rows, last = succeeds("demo", "--out", tmp_path / "demo").stdout.splitlines()
+    lines = succeeds("demo", "--out", tmp_path / "demo").stdout.splitlines()
+    header, *rows, last = (line for line in lines if not line.startswith("warning:"))
     table = {
         name: dict(zip(header.split(), map(float, cells), strict=True))
         for name, *cells in map(str.split, rows)

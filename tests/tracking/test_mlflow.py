@@ -68,7 +68,7 @@ def test_four_ranks_and_a_resume_on_one_are_one_run(tiny, datasets, tmp_path):
     assert {each.dataset.name for each in run.inputs.dataset_inputs} == {"train", "test"}
     assert (run.data.params["ranks"], run.data.tags["changed.ranks"]) == ("4", "1")
     assert run.data.params["dataset_fingerprint"] == Dataset(datasets / "train").labels_digest
-    assert run.data.params["resolved.parts"] == "contrastive calibration beta_term mixup"
+    assert run.data.params["resolved.parts"] == "contrastive calibration beta_term mixup two_optimizers"
     assert run.data.params["resolved.finetune.optimizer"] == "sgd"
     assert run.data.metrics["evaluate/top1"] == scores(out)["top1"]
     assert {

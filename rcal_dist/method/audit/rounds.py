@@ -22,7 +22,7 @@ from rcal_dist.method.trust import fitting_weight
 
 # Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
 FLIP_ROUNDS, JUNK_ROUNDS = 2, 3
-EM_STEPS = 6
+EM_STEPS = 7
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 
