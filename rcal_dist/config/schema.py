@@ -224,8 +224,8 @@ class Finetune(Section):
     """Peak learning rate of the backbone. Unset: by where its weights come from; see the method's page."""
     head_lr: PositiveFloat | None = None
     """Peak learning rate of the head. Unset: 0.003 with Adam; 0.2 with SGD, or less on a batch under 64."""
-    sampled_lr: PositiveFloat | None = None
-    """Constant rate of the second optimizer. Unset: 0.001, or more on a short schedule."""
+    sampled_lr: PositiveFloat = 0.001
+    """Constant rate of the second optimizer, which learns from the sampled features."""
     weight_decay: NonNegativeFloat = 5e-4
     """Decay of the backbone's weight matrices and kernels."""
     head_weight_decay: NonNegativeFloat | None = None

@@ -13,12 +13,11 @@ from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Inputs
 from rcal_dist.storage import atomic
 from rcal_dist.storage.layout import RECIPE_FILE, read_json
-from rcal_dist.training.optimizer import filter_length, has_batch_norm
+from rcal_dist.training.optimizer import PAPER_STEPS, filter_length, has_batch_norm
 
 Start = Literal["random", "moco", "given, with BatchNorm", "given", "adapters"]
 
 RESOLVED = {"epochs", "batch_size", "optimizer", "backbone_lr", "head_lr", "head_weight_decay"}
-RESOLVED_FOR_TWO = {"sampled_lr", "milestones"}
 HEAD_LR = {"sgd": 0.2, "adam": 0.003}
 # The more a backbone already knows, the less it should move.
 BACKBONE_LR: dict[Start, dict[str, float]] = {
@@ -31,7 +30,7 @@ BACKBONE_LR: dict[Start, dict[str, float]] = {
 LONGEST_FILTER = 10
 STABLE_SGD_BATCH = 64
 # The paper's, on CIFAR-10. Its images' rates fall at each fifth of the schedule.
-PAPER_BACKBONE_LR, PAPER_HEAD_LR, PAPER_SAMPLED_LR, PAPER_STEPS, PAPER_PHASES = 0.01, 1.0, 0.001, 9600, 5
+PAPER_BACKBONE_LR, PAPER_HEAD_LR, PAPER_PHASES = 0.01, 1.0, 5
 
 
 def describe_recipe(config: Config) -> list[str]:
@@ -58,13 +57,12 @@ def resolve(job: Job, images: int, backbone: nn.Module | None = None) -> Finetun
         "head_weight_decay": _head_penalty(config) / images,
     }
     if config.uses("two_optimizers"):
-        # A shorter schedule has to balance the head as far, in fewer steps.
-        shortness = max(PAPER_STEPS / (settings.epochs * (images // batch_size)), 1)
-        usual["sampled_lr"] = min(damping * PAPER_SAMPLED_LR * shortness, usual["head_lr"])
         usual["milestones"] = tuple(settings.epochs * n / PAPER_PHASES for n in range(1, PAPER_PHASES))
         if optimizer == "sgd":
             usual["backbone_lr"] = min(usual["backbone_lr"], damping * PAPER_BACKBONE_LR)
-            usual["head_lr"] = damping * PAPER_HEAD_LR
+            # A short schedule has no time to undo the noise of so high a rate.
+            length = min(settings.epochs * (images // batch_size) / PAPER_STEPS, 1)
+            usual["head_lr"] = max(usual["head_lr"], damping * PAPER_HEAD_LR * length)
     unset = {key: value for key, value in usual.items() if getattr(settings, key) in (None, ())}
     return settings.model_copy(update=unset | {"batch_size": batch_size})
 
@@ -103,7 +101,7 @@ def resolve_once(
 
     def store_and_show() -> dict[str, Any]:
         if not path.exists():
-            keys = RESOLVED | RESOLVED_FOR_TWO if config.uses("two_optimizers") else RESOLVED
+            keys = RESOLVED | {"milestones"} if config.uses("two_optimizers") else RESOLVED
             values = resolve(job, images, backbone).model_dump(include=keys, exclude_none=True)
             atomic.write_json(path, {"recipe": config.recipe, "parts": config.parts_used, "finetune": values})
         values = read_json(path)["finetune"]

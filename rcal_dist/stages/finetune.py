@@ -70,8 +70,10 @@ def training(
     task: Finetune
     if config.uses("teacher"):
         task = SemiSupervised(*given, _reviser(job), steps)
+    elif config.uses("two_optimizers"):
+        task = TwoOptimizers(*given, steps=steps, seed=config.seed)
     else:
-        task = TwoOptimizers(*given) if config.uses("two_optimizers") else Finetune(*given)
+        task = Finetune(*given)
     task.to(job.world.device)
     for module in task.modules():
         if config.runtime.compile and isinstance(module, Encoder):

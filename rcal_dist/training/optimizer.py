@@ -11,6 +11,7 @@ from torch import nn
 from rcal_dist.config.schema import Finetune
 
 WARM_UP_FRACTION = 0.03
+PAPER_STEPS = 9600  # Of its fine-tuning on CIFAR-10.
 MOMENTS = {"sgd": ("momentum_buffer",), "adam": ("exp_avg", "exp_avg_sq")}
 
 Schedule = Callable[[int], float]
@@ -62,7 +63,7 @@ def finetune_optimizer(
     groups = [ParamGroup(head, settings.head_lr, settings.head_weight_decay)]
     if encoder and settings.backbone_lr:
         groups.insert(0, ParamGroup(encoder, settings.backbone_lr, settings.weight_decay))
-    if second and settings.sampled_lr:
+    if second:
         groups.append(ParamGroup(second, settings.sampled_lr, 0, scheduled=False))
     return make_optimizer(settings.optimizer, *groups)
 

@@ -51,11 +51,11 @@ def test_the_rates_are_those_of_the_manual(tiny, settings, backbone, expected):
     )
 
 
-@pytest.mark.parametrize(("epochs", "sampled_lr"), [(100, 0.001), (200, 0.001), (10, 0.01)])
-def test_two_optimizers_keep_the_papers_rates_and_proportions(tiny, epochs, sampled_lr):
+@pytest.mark.parametrize(("epochs", "head_lr"), [(100, 1), (200, 1), (50, 0.5), (5, 0.2)])
+def test_two_optimizers_keep_the_papers_rates_and_proportions(tiny, epochs, head_lr):
     with job_for(*tiny, "recipe=rcal", "finetune.batch_size=64", f"finetune.epochs={epochs}") as job:
         found = resolve(job, 96 * 64, convolution(8))
-    assert (found.backbone_lr, found.head_lr, found.sampled_lr) == pytest.approx((0.01, 1, sampled_lr))
+    assert (found.backbone_lr, found.head_lr, found.sampled_lr) == pytest.approx((0.01, head_lr, 0.001))
     assert found.milestones == pytest.approx([0.2 * epochs, 0.4 * epochs, 0.6 * epochs, 0.8 * epochs])
 
 

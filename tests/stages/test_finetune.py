@@ -3,6 +3,7 @@ import copy
 import json
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -94,8 +95,19 @@ def test_the_papers_recipe_takes_the_steps_of_two_plain_optimizers(tiny, paper_r
                     for parameter, gradient in zip(parameters, own, strict=True):
                         parameter.grad = gradient
                     optimizer.step()
+        training.loader.task.steps_short = 0
         training.loader.task.after_training()
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=2e-4, rtol=0)
+
+
+def test_after_a_short_schedule_the_head_is_still_balanced_last(tiny, paper_run):
+    with job_for(*tiny, "recipe=rcal", f"out={paper_run}") as job:
+        model = Classifier(pretrained_encoder(job), job.train.classes, 1)
+        z = torch.from_numpy(np.load(paper_run / "calibrate/samples.npy")).float()
+        model.head.standardise(z)
+        model.head.bias.data[0] = 5  # As the long tail leaves it.
+        finetuning(job, model).loader.task.after_training()
+    assert model.head(z).softmax(1).mean(0).tolist() == pytest.approx([0.25] * 4, abs=0.02)
 
 
 def test_beta_is_at_the_scale_of_raw_features(tiny, paper_run, datasets):
