@@ -4,18 +4,15 @@ from pathlib import Path
 
 from rcal_dist.distributed import hardware
 from rcal_dist.job.job import Job
-from rcal_dist.models.int8 import PROVEN
 from rcal_dist.storage import atomic
 from rcal_dist.storage.layout import EMBEDDINGS_FILE, INT8_FILE
 
 
-def choose_arithmetic(job: Job, folder: Path, model: str, published: bool = True) -> None:
-    """For a frozen model, unless the stage has begun. `published`: its weights are those of its name."""
+def choose_arithmetic(job: Job, folder: Path, harmless: bool) -> None:
+    """For a frozen model, unless the stage has begun. Only a `harmless` int8 is taken unasked."""
     runtime, world = job.config.runtime, job.world
     slow = not (world.bf16 or hardware.uses_apples_gpu(runtime))
-    chosen = runtime.precision == "int8" or (
-        runtime.precision == "auto" and slow and published and model in PROVEN
-    )
+    chosen = runtime.precision == "int8" or (runtime.precision == "auto" and slow and harmless)
 
     def mark() -> None:
         if chosen and world.device.type == "cpu" and not (folder / EMBEDDINGS_FILE).exists():

@@ -16,13 +16,8 @@ from torch import Tensor, nn
 
 from rcal_dist.errors import UserError
 
-# The presets' models, whose results in int8 have been measured.
-PROVEN = (
-    "vit_small_patch14_dinov2.lvd142m",
-    "vit_base_patch14_dinov2.lvd142m",
-    "google/siglip2-base-patch16-224",
-)
-LEAST_COSINE = 0.95  # Of another model's first batch to fp32. Those above have 0.99.
+PROVEN = ("google/siglip2-base-patch16-224",)  # Image-text models whose audit is as good in int8.
+LEAST_COSINE = 0.95  # Of another model's first batch to fp32. DINOv2 has 0.99.
 REMEDY = "Set runtime.precision=auto."
 
 

@@ -19,11 +19,9 @@ from rcal_dist.storage.layout import EMBEDDINGS_FILE, INT8_FILE, MODEL_FILE
 
 
 def run(job: Job, folder: Path) -> None:
-    config, model = job.config, job.config.model
     # A backbone that trains is compared with its first embeddings, so those must be exact.
-    if config.finetune.head_only:
-        published = model.pretrained and not (model.weights or config.uses("contrastive"))
-        choose_arithmetic(job, folder, model.name, published)
+    if job.config.finetune.head_only:
+        choose_arithmetic(job, folder, harmless=False)  # It costs the classifier a point or two.
     embed(job, backbone_embedder(job, folder), job.reader, folder)
 
 

@@ -12,13 +12,14 @@ from rcal_dist.job.arithmetic import choose_arithmetic
 from rcal_dist.job.embedding import VERSION, Forward, embed, text_embedder
 from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Cost, Stage
+from rcal_dist.models.int8 import PROVEN
 from rcal_dist.storage.layout import EMBEDDINGS_FILE, INT8_FILE
 
 USUAL_BYTES, USUAL_DIM = 1_500_000_000, 768  # Of the default model. A dry run does not load it for this.
 
 
 def run(job: Job, folder: Path) -> None:
-    choose_arithmetic(job, folder, job.config.text.model)
+    choose_arithmetic(job, folder, harmless=job.config.text.model in PROVEN)
     embed(job, text_embedder(job, folder), job.reader, folder, announce=partial(_forecast, job))
 
 

@@ -14,7 +14,7 @@ from rcal_dist.data.transforms.central import as_floats
 from rcal_dist.distributed import hardware
 from rcal_dist.job.arithmetic import choose_arithmetic, is_int8
 from rcal_dist.models.encoder import Encoder
-from rcal_dist.models.int8 import PROVEN, Int8Encoder
+from rcal_dist.models.int8 import Int8Encoder
 from tests.support.commands import succeeds
 from tests.support.images import COLOURS, encode, write_file
 from tests.support.jobs import job_for
@@ -91,7 +91,7 @@ def test_a_vit_skips_only_work_that_it_never_reads():
 def test_int8_is_chosen_for_a_proven_model_without_bf16(frozen, tmp_path, monkeypatch, bf16, proven, int8):
     monkeypatch.setattr(hardware, "has_bf16", lambda device: bf16)
     with job_for(*frozen, "runtime.precision=auto") as job:
-        choose_arithmetic(job, tmp_path, PROVEN[0] if proven else "resnet18")
+        choose_arithmetic(job, tmp_path, harmless=proven)
     assert is_int8(tmp_path) == int8
 
 
