@@ -13,9 +13,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from benchmarks.generated import long_tailed, write_embeddings, write_names
+from benchmarks.rehearsal.meter import anonymous_bytes
 from rcal_dist.config import load_config
 from rcal_dist.console import say
 from rcal_dist.data.dataset import SKIPPED, write_dataset
@@ -46,12 +48,12 @@ def watched(title: str, job: Job) -> Iterator[None]:
     def watch() -> None:
         nonlocal peak
         while not done.wait(0.02):
-            peak = max(peak, int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]))
+            peak = max(peak, anonymous_bytes(psutil.Process()))
 
     threading.Thread(target=watch, daemon=True).start()
     yield
     done.set()
-    gigabytes, seconds = max(job.world.all_gather_object(peak)) * 1024 / 1e9, time.perf_counter() - started
+    gigabytes, seconds = max(job.world.all_gather_object(peak)) / 1e9, time.perf_counter() - started
     job.metrics.log(title, 0, {"seconds": seconds})
     say(f"== {title}: {seconds:,.0f} s, at most {gigabytes:.2f} GB a rank")
 

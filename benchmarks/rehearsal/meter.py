@@ -34,7 +34,7 @@ class Meter:
             worked = [max(after - earlier, 0) for after, earlier in zip(spent, before, strict=True)]
             usage.seconds += now - last
             usage.alone += (now - last) * (min(worked) < IDLE * max(worked))
-            usage.memory = max(usage.memory, *map(_anonymous_bytes, processes))
+            usage.memory = max(usage.memory, *map(anonymous_bytes, processes))
             before, last = spent, now
 
     def rows(self) -> Iterator[list[str]]:
@@ -48,7 +48,7 @@ def _cpu_seconds(process: psutil.Process) -> float:
     return 0
 
 
-def _anonymous_bytes(process: psutil.Process) -> int:
+def anonymous_bytes(process: psutil.Process) -> int:
     with suppress(OSError, IndexError):  # It has ended.
         return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("RssAnon:")[1].split()[0])
     return 0

@@ -19,7 +19,7 @@ from rcal_dist.distributed.work_queue import WorkQueue
 from rcal_dist.errors import UserError
 from rcal_dist.job.arithmetic import is_int8
 from rcal_dist.job.backbone import pretrained_encoder
-from rcal_dist.job.inference import backbone_view, outputs
+from rcal_dist.job.inference import Forward, backbone_view, outputs
 from rcal_dist.job.job import Job
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.models.image_text import ImageText
@@ -33,7 +33,6 @@ from rcal_dist.storage.rows import create_rows, open_rows, write_rows
 PIECES, SMALLEST_PIECE, LARGEST_PIECE = 64, 32, 4096
 VERSION = 1  # Raise it when the same encoder and view come to give other features.
 
-Forward = Callable[[torch.Tensor], torch.Tensor]
 Announce = Callable[[Forward, int], None]  # Is given the model as it runs, and the number of images to embed.
 
 

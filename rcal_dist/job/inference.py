@@ -18,6 +18,8 @@ from rcal_dist.models.encoder import Encoder
 
 SAMPLE_IMAGES = 2048
 
+Forward = Callable[[Tensor], Tensor]
+
 
 def backbone_view(job: Job) -> View:
     return View.of_settings(job.config.data)
@@ -31,7 +33,7 @@ def view_inputs(job: Job) -> Inputs:
 
 @contextmanager
 def outputs(
-    job: Job, model: Callable[[Tensor], Tensor], view: View, reader: Reader, batches: Sequence[Sequence[int]]
+    job: Job, model: Forward, view: View, reader: Reader, batches: Sequence[Sequence[int]]
 ) -> Iterator[Iterator[Tensor]]:
     """The model's output for each batch of ids."""
     load = partial(_load, reader, view)
@@ -54,9 +56,7 @@ def sample_features(job: Job, encoder: Encoder) -> Tensor:
     return gathered_outputs(job, encoder.eval().raw, sample_ids(job), encoder.dim)
 
 
-def gathered_outputs(
-    job: Job, model: Callable[[Tensor], Tensor], ids: NDArray[np.integer], width: int
-) -> Tensor:
+def gathered_outputs(job: Job, model: Forward, ids: NDArray[np.integer], width: int) -> Tensor:
     """[len(ids), width], on every rank's host. The ranks split the work."""
     view, result = backbone_view(job), torch.zeros(len(ids), width)
     mine = inference_batches(range(len(ids)), view.size, job.world)[job.world.rank :: job.world.size]

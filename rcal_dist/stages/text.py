@@ -9,7 +9,8 @@ import torch
 from rcal_dist.console import say
 from rcal_dist.data.loading.prefetch import inference_batches
 from rcal_dist.job.arithmetic import choose_arithmetic
-from rcal_dist.job.embedding import VERSION, Forward, embed, text_embedder
+from rcal_dist.job.embedding import VERSION, embed, text_embedder
+from rcal_dist.job.inference import Forward
 from rcal_dist.job.job import Job
 from rcal_dist.job.stage import Cost, Stage
 from rcal_dist.models.int8 import PROVEN
