@@ -9,6 +9,7 @@ import pytest
 import rcal_dist
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.loading.sampler import Sampler
+from rcal_dist.method.groups import links
 from tests.method.test_junk import JUNK, scrape
 from tests.support.commands import Ranks, command_line, succeeds
 from tests.support.datasets import summary
@@ -16,7 +17,8 @@ from tests.support.images import write_class_folders
 from tests.support.runs import logged, read_rows, scores
 
 
-def test_they_change_nothing_for_the_others_and_get_suggestions():
+def test_they_change_nothing_for_the_others_and_get_suggestions(monkeypatch):
+    monkeypatch.setattr(links, "PAIR", links.Limit(0, 0))  # Which pairs stand apart depends on all the rows.
     embeddings, labels, truth = scrape(0.1)
     hidden = np.arange(len(labels)) % 3 == 0
     embeddings[-1], hidden[-1], truth[-1] = embeddings[1], True, truth[1]

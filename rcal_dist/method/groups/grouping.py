@@ -47,7 +47,8 @@ def find_groups(points: Floats, graph: Graph, clues: Clues) -> Groups:
         copies |= links.same_thumbnail(graph, clues.thumbnails)
     original = _joined(np.arange(len(points)), [neighbors(copies), *_equal(clues.hashes)])
     in_sequence = (sequences.links(points, order, clues.labels) for order in clues.orders)
-    group = _joined(original, [neighbors(ratios.under(links.SAME_THING)), *in_sequence, *_equal(clues.given)])
+    near = ratios.under(links.SAME_THING) | links.isolated_pairs(graph, ratios.spacing)
+    group = _joined(original, [neighbors(near), *in_sequence, *_equal(clues.given)])
     # Looser links cost a rare class its look-alikes, so there are only as many as the repeats call for.
     limit = links.Limit(links.ALIKE_RATIO, chance=float(np.mean(np.bincount(group)[group] > 1)))
     alike = ratios.under(limit) & (clues.labels[graph.ids] == clues.labels[:, None])

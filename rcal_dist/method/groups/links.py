@@ -17,7 +17,8 @@ class Limit(NamedTuple):
     chance: float  # Links a row.
 
 
-COPY, SAME_THING, ALIKE_RATIO = Limit(0.06, 1e-4), Limit(1 / 3, 0.005), 0.6
+COPY, SAME_THING, PAIR = Limit(0.06, 1e-4), Limit(1 / 3, 0.005), Limit(2 / 3, 0.02)
+ALIKE_RATIO = 0.6
 LEAST_BACKGROUND = 0.1  # Of the usual one. Many copies of one image are a dense region too.
 SAME_THUMBNAIL = 0.002  # Of its variance.
 
@@ -35,6 +36,17 @@ class Ratios:
     def under(self, limit: Limit) -> NDArray[np.bool_]:
         """[N, KEPT]"""
         return self.values <= min(limit.ratio, (limit.chance / BACKGROUND) ** self.spacing)
+
+
+def isolated_pairs(graph: Graph, spacing: float) -> NDArray[np.bool_]:
+    """[N, KEPT]: two rows that are each other's nearest, and far nearer than the next. Most crops are such.
+
+    These links cannot form chains, so they may be looser than the others.
+    """
+    nearest, following = graph.ids[:, 0], np.sqrt(graph.distances[:, 1])
+    mutual = nearest[nearest] == np.arange(len(nearest))
+    apart = graph.distances[:, 0] < min(PAIR.ratio, PAIR.chance**spacing) * following * following[nearest]
+    return (mutual & apart)[:, None] & (np.arange(graph.ids.shape[1]) == 0)
 
 
 def same_thumbnail(graph: Graph, thumbnails: NDArray[np.uint8]) -> NDArray[np.bool_]:
