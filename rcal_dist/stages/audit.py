@@ -39,7 +39,7 @@ BYTES_A_ROW, TABLE_BYTES_A_ROW = 300, 150
 def run(job: Job, folder: Path) -> None:
     embeddings, names = stored_embeddings(job), stored_names(job, job.world.device)
     audited, scratch = uncorrected(job.unreviewed), folder / SCRATCH
-    groups, quality = stored_groups(job), stored_quality(job)
+    groups, blank = stored_groups(job), stored_quality(job).marks("blank")
     if len(audited) > len(job.train):
         embeddings = with_dropped(job, audited, embeddings, backbone_embedder(job), scratch / "embed")
         if names:
@@ -47,8 +47,9 @@ def run(job: Job, folder: Path) -> None:
             names = replace(names, images=images)
         quality = measure(job, open_reader(audited, job.config.data), scratch / "quality")
         groups = group_rows(embeddings, clues_of(audited, audited.labels, quality), scratch, job.world)[0]
+        blank = quality.marks("blank")
     job.free_image_text()
-    first, found = _examine(job, audited, embeddings, names, groups, quality.marks("blank"))
+    first, found = _examine(job, audited, embeddings, names, groups, blank)
     _save(job, found, folder / FINDINGS_FILE)
     if job.train is not job.unreviewed:  # For the review page, where a decision may be undone.
         ids = torch.from_numpy(rows_in(audited, job.unreviewed))
@@ -155,7 +156,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=6,
+    version=7,
     wanted=lambda config: config.audits_labels,
     reads=lambda config: ["embed", "quality", "neighbors", *names_stages(config)],
     inputs=_inputs,

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 import rcal_dist
 from rcal_dist.distributed.world import alone
 from rcal_dist.ingest.derive import add_noise
-from rcal_dist.method.audit import space
+from rcal_dist.method.audit import labelled, space
 from rcal_dist.method.audit.evidence import SATURATION, Fit, Rows, nearest_mean, ridge_regression
 from rcal_dist.method.audit.noise import NoiseModel
 from rcal_dist.method.audit.transitions import PRIOR_ROWS, Transitions
@@ -37,6 +37,25 @@ def test_finds_and_corrects_any_kind_of_noise(kind):
         assert row["corrected_count"] == pytest.approx(COUNTS[row["label"]], rel=0.1)
         if kind == "pair" and row["label"]:
             assert row["confused_with_1"] == row["label"] - 1
+
+
+def excess_noise(classes, separation, noise):
+    """Of the estimated rate over the true one, on overlapping classes with random errors."""
+    random, sizes = np.random.default_rng(0), 0.02 ** np.linspace(0, 1, classes)
+    truth, others = random.choice(classes, (2, 5000), p=sizes / sizes.sum())
+    embeddings = separation * random.normal(size=(classes, 64))[truth] + random.normal(size=(5000, 64))
+    labels = np.where(random.random(5000) < noise, others, truth)
+    return float(audit(embeddings, labels, classes, alone()).score.mean()) - (labels != truth).mean()
+
+
+def test_weak_features_are_not_taken_for_peoples_mistakes():
+    assert abs(excess_noise(60, separation=0.3, noise=0.5)) < 0.06
+
+
+@pytest.mark.parametrize("sampled_rows", [5000, 1024])
+def test_em_reaches_a_noise_rate_far_from_its_first_guess(monkeypatch, sampled_rows):
+    monkeypatch.setattr(labelled, "CELLS", 10 * sampled_rows)
+    assert abs(excess_noise(10, separation=0.4, noise=0.7)) < 0.05
 
 
 def test_clean_labels_are_left_alone_at_any_scale():

@@ -49,6 +49,7 @@ class Rows(NamedTuple):
     weight: Tensor  # [B] What each label counted for when the terms were fitted.
     leverage: Tensor  # [B] In ridge regression.
     mates: Mates | None = None
+    named: Tensor = torch.zeros(0)  # [B, K] The logits of the class names, if they are read.
 
     def own(self, values: Tensor) -> Tensor:
         """[B, C] → the sum of weight · values over each row and its mates, which a term must leave out."""

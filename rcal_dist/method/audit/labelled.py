@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rcal_dist.method.audit.chance import beats_chance
 from rcal_dist.method.audit.evidence import Mates, Rows
+from rcal_dist.method.audit.names import Names
 from rcal_dist.method.audit.shares import first_of_each, group_share
 from rcal_dist.method.audit.space import (
     BLOCK_ROWS,
@@ -48,6 +49,7 @@ class LabelledSet:
     own_rows: Tensor  # The positions that this rank reads: whole units, one after the other.
     all_reduce: AllReduce
     seed: int
+    names: Names | None = None  # By the dataset's id.
     informative: bool = False  # Whether some features predict the labels.
 
     def __len__(self) -> int:
@@ -75,7 +77,8 @@ class LabelledSet:
         for at in positions.tensor_split(cuts.tolist()):
             x = self.space.unit(z := read(self.embeddings, at))
             mates = Mates.of(self.units[at], x, self.space)
-            yield at, Rows(self.ids[at], z, x, self.labels[at], weight[at], self.leverage[at], mates)
+            rows = Rows(self.ids[at], z, x, self.labels[at], weight[at], self.leverage[at], mates)
+            yield at, self.names.name(rows) if self.names else rows
 
     def sample(self, limit: int) -> Tensor:
         """The positions of about `limit` rows, as whole units."""
@@ -137,7 +140,7 @@ def _units(groups: Tensor, labels: Tensor) -> Tensor:
 
 
 def _rows_of(units: Tensor, firsts: Tensor) -> Tensor:
-    positions = torch.isin(units, firsts).nonzero()[:, 0]
+    positions = torch.zeros_like(units, dtype=torch.bool).index_fill_(0, firsts, True)[units].nonzero()[:, 0]
     return positions[units[positions].argsort(stable=True)]
 
 

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rcal_dist.method.audit.evidence import Fit, Scorer, Term
+from rcal_dist.method.audit.evidence import Fit, Rows, Scorer, Term
 from rcal_dist.method.audit.space import Embeddings, read
 from rcal_dist.method.audit.transitions import places_within, sum_by
 from rcal_dist.method.phrases import EXCLUDED, GENERAL
@@ -56,9 +56,11 @@ class Names:
         best = each.new_full((len(each), self.num_classes), -math.inf)
         return best.scatter_reduce_(1, self.owners[named].expand_as(each), each, "amax")
 
-    def fit(self, ids: Tensor, classes: Tensor) -> NameFit:
-        features = read(self.images, ids)
-        logits = self.logits(features)
+    def name(self, rows: Rows) -> Rows:
+        return rows._replace(named=self.logits(read(self.images, rows.ids)))
+
+    def fit(self, rows: Rows, classes: Tensor) -> NameFit:
+        features, logits = read(self.images, rows.ids), rows.named
         top, best = logits.max(1)
         excluded, general = (self._best(features, kind) for kind in (EXCLUDED, GENERAL))
         wanted = general.maximum(top + EXCLUSION_MARGIN)  # The general phrases stand in for names like codes.
@@ -74,7 +76,7 @@ class Names:
             sizes = labelled.weight_sums
             means = labelled.class_sums(self.images) / sizes[:, None].clamp_min(1e-9)
             offsets = midpoints(self.logits, means, sizes)
-            return lambda rows: self.logits(read(self.images, rows.ids)) - offsets
+            return lambda rows: rows.named - offsets
 
         return Term(fit, prior_mean=0.5, prior_deviation=1)
 

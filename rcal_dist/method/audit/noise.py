@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rcal_dist.method.audit.transitions import Transitions, sum_by
+from rcal_dist.method.audit.transitions import FIRST_NOISE_RATE, Transitions, sum_by
 
 PRESUMED_ROWS = 100.0  # Up to this size, a class is presumed as large as its label's count.
-SHARPENING = 2.0
+SHARPENING = 6.0
 
 
 class Beliefs(NamedTuple):
@@ -25,6 +25,12 @@ class Beliefs(NamedTuple):
         of_alternative, alternative = others.max(1)
         # Summing the others keeps the order of scores that 1 − q would round to zero.
         return cls(others.sum(1).clamp_max(1), alternative, of_alternative)
+
+    def updated(self, sample: Tensor, fresh: "Beliefs") -> "Beliefs":
+        """With the `sample`'s fresh beliefs. The other rows' errors grow in the same proportion as its."""
+        growth = (fresh.wrong.sum() + 1) / (self.wrong[sample].sum() + 1)
+        stale = self.wrong * growth, self.alternative, self.of_alternative * growth
+        return Beliefs(*(old.index_copy(0, sample, new) for old, new in zip(stale, fresh, strict=True)))
 
     def class_sizes(self, labels: Tensor, member: Tensor, size: int) -> Tensor:
         """[K] Expected rows of each class. Probability on third classes is shared out in proportion."""
@@ -46,7 +52,7 @@ class NoiseModel:
         self.given, self.present = given, possible.float()
         self.log_counts = (given.clamp_min(0.5) * self.present).log()
         self.weights, self.prior_mean, self.prior_deviation = weights, prior_mean, prior_deviation
-        self.transitions = Transitions.first_guess(given)
+        self.transitions = Transitions.at_random(given)
 
     def logits(self, evidence: Tensor) -> Tensor:
         """[terms, B, K] → [B, K], as if all classes were equally common."""
@@ -61,13 +67,14 @@ class NoiseModel:
         q = q.div_(of_label[:, None]).masked_fill_(verified[:, None], 0)
         return p, q.scatter_add_(1, labels[:, None], verified[:, None].float()), of_label
 
-    def step_weights(self, evidence: Tensor, p: Tensor, q: Tensor, labels: Tensor, member: Tensor) -> None:
-        """Take one Newton step; the prior keeps it finite on tiny or separable sets.
+    def step_weights(self, evidence: Tensor, p: Tensor, q: Tensor, labels: Tensor, member: Tensor) -> float:
+        """Take one Newton step, and return its relative size. The prior keeps it finite on separable sets.
 
         People's mistakes go to classes that look alike, so the labels alone would take them for the model's
         own doubt. As far as they do, the step aims at sharper posteriors, between soft and hard EM.
         """
-        power = 1 + SHARPENING * self._by_looks(self.logits(evidence), q, labels, member)
+        # Overconfidence passes for a few such mistakes. Without the square, it would feed on itself.
+        power = 1 + SHARPENING * self._by_looks(self.logits(evidence), q, labels, member) ** 2
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
         precision = self.prior_deviation**-2
         targets = F.normalize(q**power, p=1) * member[:, None]
@@ -75,6 +82,7 @@ class NoiseModel:
         hessian = (centred * (p * member[:, None]).flatten()) @ centred.T + torch.diag(precision)
         step = torch.linalg.solve(hessian, gradient)
         self.weights = self.weights + step / (2 * step.abs() / self.prior_deviation).max().clamp_min(1)
+        return float((step @ hessian @ step / (self.weights @ hessian @ self.weights + 1e-9)).sqrt())
 
     def _by_looks(self, logits: Tensor, q: Tensor, labels: Tensor, member: Tensor) -> Tensor:
         """From 0 to 1: Somers' D of the wrong labels' logits against those of other wrong labels."""
@@ -83,6 +91,14 @@ class NoiseModel:
         concordance = ((logits.gather(1, labels[:, None]) - logits).sign_() * F.normalize(others, p=1)).sum(1)
         wrong = member * beliefs.of_alternative
         return (wrong @ concordance / (wrong.sum() + 1)).relu()
+
+    def fit_rate(self, of_label: Tensor, labels: Tensor) -> None:
+        """A step of EM for one rate of random errors, given each label's probability [B].
+
+        It stays above the first guess, since people's mistakes do not show as random ones.
+        """
+        drawn_anew = (self.transitions.leaving * self.transitions.landing)[labels] / of_label
+        self.transitions = Transitions.at_random(self.given, drawn_anew.mean().clamp_min(FIRST_NOISE_RATE))
 
     def fit_transitions(self, beliefs: Beliefs, labels: Tensor, member: Tensor, verified: Tensor) -> None:
         """From all rows, each counting by its probability of being a `member` of some class."""

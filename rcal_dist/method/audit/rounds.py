@@ -14,7 +14,7 @@ from rcal_dist.method.audit.class_means import ClassMeans, Labelled, Own, class_
 from rcal_dist.method.audit.evidence import Fit, Ridge, Rows, Scorer, Term
 from rcal_dist.method.audit.junk import JunkFeatures, junk_probability
 from rcal_dist.method.audit.labelled import LabelledSet, gather_columns
-from rcal_dist.method.audit.names import NameFit, NameLevels, Names
+from rcal_dist.method.audit.names import NameFit, NameLevels
 from rcal_dist.method.audit.noise import Beliefs, NoiseModel
 from rcal_dist.method.audit.space import blocks, sample_rows
 from rcal_dist.method.audit.transitions import sum_by
@@ -22,7 +22,7 @@ from rcal_dist.method.trust import fitting_weight
 
 # Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
 FLIP_ROUNDS, JUNK_ROUNDS = 2, 3
-EM_STEPS = 7
+EM_STEPS, EM_TOLERANCE = 30, 2e-3
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 
@@ -54,33 +54,48 @@ class Fitted(NamedTuple):
     classifiers: Classifiers
     model: NoiseModel
     rows: Examined
-    distance: Tensor  # [L] To the mean of the likeliest class.
     junk: Tensor  # [L]
     levels: NameLevels | None
 
+    @property
+    def distance(self) -> Tensor:
+        """[L]: to the mean of the likeliest class."""
+        assert self.rows.features
+        return self.rows.features.distance
 
-def fit_rounds(data: LabelledSet, terms: Sequence[Term], names: Names | None, is_copy: Tensor) -> Fitted:
+
+def fit_rounds(data: LabelledSet, terms: Sequence[Term], is_copy: Tensor) -> Fitted:
     counts = data.label_counts
     # A hundred copies of one placeholder say nothing of how much other junk there is.
     distinct = (~data.verified & ~is_copy).nonzero()[:, 0]
     junk_sample = distinct[sample_rows(len(distinct), JUNK_ROWS, data.seed)]
     priors = [(term.first_weight, term.prior_mean, term.prior_deviation) for term in terms]
-    possible = (counts > 0) | bool(names)  # A name can speak for a class that no label does.
+    possible = (counts > 0) | bool(data.names)  # A name can speak for a class that no label does.
     model = NoiseModel(counts, possible, *torch.tensor(priors, dtype=torch.float32).T)
-    beliefs, levels, trust, junk = None, None, torch.ones(len(data)), torch.zeros(len(data))
-    contradiction = torch.zeros(data.num_classes)
+    beliefs, trust, junk = None, torch.ones(len(data)), torch.zeros(len(data))
+    contradiction, sample = torch.zeros(data.num_classes), data.sample(max(data.block_rows, 1024))
     for finds_junk in [False] * FLIP_ROUNDS + [True] * JUNK_ROUNDS:
+        fitted = None  # The last round's holds a hundred bytes a row.
         weight = _boost_verified(data, trust * data.share, contradiction)
         classifiers = _fit_classifiers(data, terms, weight, junk)
-        _fit_noise(model, data, classifiers, beliefs, junk)
-        rows = _examine(data, classifiers, model, names, junk if finds_junk else None)
-        if features := rows.features:
-            levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
-            junk = _junk(data, features, rows.name_fit, levels, junk_sample)
-        beliefs, trust = rows.beliefs, fitting_weight(rows.beliefs.wrong) * (1 - junk)
-        contradiction = contradiction.maximum(_contradiction(data, rows.support))
-    assert features
-    return Fitted(classifiers, model, rows, features.distance, junk, levels)
+        _fit_noise(model, data, sample, classifiers, beliefs, junk)
+        fitted = _round(data, classifiers, model, junk, junk_sample if finds_junk else None)
+        beliefs, junk = fitted.rows.beliefs, fitted.junk
+        trust = fitting_weight(beliefs.wrong) * (1 - junk)
+        contradiction = contradiction.maximum(_contradiction(data, fitted.rows.support))
+    assert fitted
+    return fitted
+
+
+def _round(
+    data: LabelledSet, classifiers: Classifiers, model: NoiseModel, junk: Tensor, junk_sample: Tensor | None
+) -> Fitted:
+    """Examine every row. With a sample to fit on, also revise `junk`."""
+    rows, levels = _examine(data, classifiers, model, None if junk_sample is None else junk), None
+    if rows.features and junk_sample is not None:
+        levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
+        junk = _junk(data, rows.features, rows.name_fit, levels, junk_sample)
+    return Fitted(classifiers, model, rows, junk, levels)
 
 
 def _junk(
@@ -145,29 +160,33 @@ def _fit_classifiers(data: LabelledSet, terms: Sequence[Term], weight: Tensor, j
 
 
 def _fit_noise(
-    model: NoiseModel, data: LabelledSet, classifiers: Classifiers, beliefs: Beliefs | None, junk: Tensor
+    model: NoiseModel,
+    data: LabelledSet,
+    sample: Tensor,
+    classifiers: Classifiers,
+    beliefs: Beliefs | None,
+    junk: Tensor,
 ) -> None:
     """Incremental EM: steps on a sample, with the other rows' `beliefs` from the last round."""
-    sample = data.sample(max(data.block_rows, 1024))
     member, labels = 1 - junk, data.labels[sample]
     sampled = data.rows(sample, classifiers.weighted.weight)
     evidence = torch.cat([classifiers.evidence(rows) for _, rows in sampled], 1)
-    for _ in range(EM_STEPS):
-        p, q, _ = model.posterior(model.logits(evidence), labels, data.verified[sample])
+    for step in range(EM_STEPS):
+        p, q, of_label = model.posterior(model.logits(evidence), labels, data.verified[sample])
         # A label that was guessed from the names cannot say how good they are.
-        model.step_weights(evidence, p, q, labels, (member * ~data.guessed)[sample])
-        # Until the terms' weights are calibrated, overconfidence would be taken for label noise.
+        change = model.step_weights(evidence, p, q, labels, (member * ~data.guessed)[sample])
         if beliefs:
-            for column, fresh in zip(beliefs, Beliefs.of(q, labels), strict=True):
-                column[sample] = fresh
-            model.fit_transitions(beliefs, data.labels, member, data.verified)
+            updated = beliefs.updated(sample, Beliefs.of(q, labels))
+            model.fit_transitions(updated, data.labels, member, data.verified)
+        else:  # Until the weights are calibrated, a whole matrix would take up the model's own confusions.
+            model.fit_rate(of_label, labels)
+        if step and change < EM_TOLERANCE:  # The first step has not seen the new transitions.
+            break
 
 
-def _examine(
-    data: LabelledSet, classifiers: Classifiers, model: NoiseModel, names: Names | None, junk: Tensor | None
-) -> Examined:
+def _examine(data: LabelledSet, classifiers: Classifiers, model: NoiseModel, junk: Tensor | None) -> Examined:
     """`junk` is the last round's, or None if this round does not look for any."""
-    means, shares = classifiers.means, data.label_counts / len(data)
+    names, means, shares = data.names, classifiers.means, data.label_counts / len(data)
 
     def columns(at: Tensor, rows: Rows) -> list[Tensor]:
         labels, evidence = rows.labels, classifiers.evidence(rows)
@@ -195,7 +214,7 @@ def _examine(
             by_name=torch.zeros(len(labels)),
             understood=torch.zeros(len(labels)),
         )
-        return [*of_classes, *features, *(names.fit(rows.ids, likeliest) if names else ())]
+        return [*of_classes, *features, *(names.fit(rows, likeliest) if names else ())]
 
     pieces = ((at, columns(at, rows)) for at, rows in data.rows(data.own_rows, classifiers.weighted.weight))
     found = iter(gather_columns(pieces, len(data), data.all_reduce))

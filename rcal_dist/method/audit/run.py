@@ -59,14 +59,14 @@ def audit(
             images = Subset.of(names.images, data.ids)
             space = fit_space(images, data.own_rows, all_reduce, seed, SECOND_DIM)
             terms += [second_features(names.images, space), names.term()]
-            data = data.also_judged_by(images, space)
-        fitted = fit_rounds(data, [*terms, *extra_terms], names, torch.isin(copies[data.ids], data.ids))
+            data = replace(data, names=names).also_judged_by(images, space)
+        fitted = fit_rounds(data, [*terms, *extra_terms], torch.isin(copies[data.ids], data.ids))
         if agreement is not None and agreement.any():
             beliefs = with_agreement(fitted.rows.beliefs, agreement[data.ids])
             fitted = fitted._replace(rows=fitted.rows._replace(beliefs=beliefs))
         found = _findings(data, fitted)
         if len(unlabelled):
-            found = add_unlabelled(found, fitted, data, embeddings, labels, own_unlabelled, names)
+            found = add_unlabelled(found, fitted, data, embeddings, labels, own_unlabelled)
         found = replace(found, duplicate_of=copies, group=groups)
         return Audit(**{name: tensor.cpu() for name, tensor in vars(found).items()})
 

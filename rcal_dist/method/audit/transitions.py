@@ -22,16 +22,17 @@ class Transitions(NamedTuple):
     rates: Tensor  # [K, M]
 
     @classmethod
-    def first_guess(cls, given: Tensor) -> Self:
+    def at_random(cls, given: Tensor, rate: float | Tensor = FIRST_NOISE_RATE) -> Self:
+        """This share of the labels is drawn anew, in proportion to their counts `given` [K]."""
         landing, none = given / given.sum(), torch.zeros(len(given), 1)
-        leaving = torch.full_like(landing, FIRST_NOISE_RATE)
+        leaving = rate * torch.ones_like(landing)
         return cls(1 - leaving + leaving * landing, leaving, landing, none.long(), none)
 
     @classmethod
     def fit(cls, labels: Tensor, alternatives: Tensor, right: Tensor, wrong: Tensor, present: Tensor) -> Self:
         """Each row [N] counts `right` times for its label's class, and `wrong` times for its alternative."""
         size, prior = len(present), (PRIOR_ROWS * present.sum()).clamp_max(MOST_PRIOR_ROWS)
-        kept, left = sum_by(labels, right, size), sum_by(alternatives, wrong, size)
+        kept, left = sum_by(labels, right, size).relu(), sum_by(alternatives, wrong, size)
         rate = (left.sum() + 0.5) / (kept.sum() + left.sum() + 1)
         sources, counts = largest_pairs(labels, alternatives, wrong, size, PAIRS_A_LABEL)
         # The shared pattern: one rate, and errors land on each label as often as they do overall.

@@ -37,19 +37,19 @@ def add_unlabelled(
     embeddings: Embeddings,
     labels: Tensor,
     own_ids: Tensor,
-    names: Names | None,
 ) -> Audit:
     """From the findings for `data` to those for all N rows. This rank reads the unlabelled rows `own_ids`."""
-    classifiers, model, _, usual_distance, _, levels = fitted
+    classifiers, model, levels, names = fitted.classifiers, fitted.model, fitted.levels, data.names
     matrix, bias = junk_detector(classifiers.weighted, classifiers.means, found.outlier_probability)
 
     def columns(ids: Tensor, z: Tensor) -> list[Tensor]:
         zeros, units = torch.zeros(len(z)), F.normalize(z)
         rows = Rows(ids, z, data.space.unit(z), labels=zeros.long(), weight=zeros, leverage=zeros)
+        rows = names.name(rows) if names else rows
         probability, best = (model.logits(classifiers.evidence(rows)) + model.log_counts).softmax(1).max(1)
         log_odds = bias - (units @ matrix.T).amax(1)
         if names and levels:
-            name_fit = names.fit(ids, best)
+            name_fit = names.fit(rows, best)
             log_odds = torch.logaddexp(log_odds + levels.junk_evidence(name_fit), name_fit.excluded)
         junk = log_odds.sigmoid() * data.informative
         distance = classifiers.means.distance(units, best, Own(best, zeros, zeros))
@@ -64,7 +64,7 @@ def add_unlabelled(
         "outlier": junk > 0.5,
         "alternative_label": suggested,
         "alternative_probability": probability,
-        "outlier_score": deviations(distance, among=usual_distance),
+        "outlier_score": deviations(distance, among=fitted.distance),
         "weight": torch.zeros(len(labels)),
     }
     given = ~data.guessed
