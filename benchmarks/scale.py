@@ -43,6 +43,7 @@ SHAPES = {
 
 @contextlib.contextmanager
 def watched(title: str, job: Job) -> Iterator[None]:
+    process.return_freed_memory()  # As a run does before each stage.
     peak, done, started = 0, threading.Event(), time.perf_counter()
 
     def watch() -> None:

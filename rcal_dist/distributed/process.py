@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
 import torch
 
 # A finished job's process group lingers as garbage. If the caller forks, a child that collected it would wait
@@ -51,3 +52,10 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**29)
         mallopt(mmap_threshold, 2**25)
+
+
+def return_freed_memory() -> None:
+    """Between stages, whose arrays differ in size: the next could use little of what the last has left."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

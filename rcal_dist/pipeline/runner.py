@@ -9,7 +9,7 @@ from typing import Any
 from rcal_dist.config import Config
 from rcal_dist.console import say
 from rcal_dist.data.run_files import open_folder
-from rcal_dist.distributed import preemption
+from rcal_dist.distributed import preemption, process
 from rcal_dist.distributed.world import join
 from rcal_dist.errors import Stopped, UserError, some_of
 from rcal_dist.job.job import Job
@@ -109,6 +109,7 @@ def _run_stage(job: Job, name: str, status: StageStatus) -> None:
         raise Stopped(f"{name} had not begun")
     folder = world.on_main(partial(folders.workspace, out, stage, status.record, status.begun))
     if not world.on_main((folder / LEDGER_FILE).exists):
+        process.return_freed_memory()
         stage.run(job, folder)
     world.barrier()
     job.metrics.log(name, 0, {"seconds": round(time.monotonic() - started, 2)})
