@@ -10,9 +10,9 @@ from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.score_summary import is_range
 from rcal_dist.errors import some_of
 from rcal_dist.method.estimate.interval import Ints
+from rcal_dist.method.estimate.unproven import LEAST_DEVIATIONS
 
 FEW_IMAGES, NAMED, CLEAR_LEAK = 3, 5, 5
-LEAST_DEVIATIONS = 3.0  # Predictions must agree with the labels by this much more than chance.
 ONE_CLASS = "The training set has only one class, so the score says nothing."
 ONE_THING_A_CLASS = (
     "The images of each class are all shots of one thing, so nothing shows how the model does on others. "
@@ -50,7 +50,10 @@ def of_classes(
     scarce = (np.bincount(labels, minlength=len(train.classes)) < FEW_IMAGES) & (train.class_counts > 0)
     guess = "Their accuracy is a guess, from classes of a similar size."
     sentences = [
-        (hollow, "Hardly any image is truly of {}. Their accuracy counts as 0."),
+        (
+            hollow,
+            "Few images, if any, are truly of {}, and none seem to be learnt. Their accuracy counts as 0.",
+        ),
         (guessed & ~scarce, "The images of {} each show only one thing. " + guess),
         (scarce, f"Fewer than {FEW_IMAGES} images could be scored for {{}}. " + guess),
     ]

@@ -53,7 +53,9 @@ def estimate(job: Job, scored: Scored) -> tuple[dict[str, Any], Predictions | No
     winners = np.where(named > 0.5, -1, outvoted(rows.labels.numpy(), predicted.numpy(), size))
     disputed = (torch.from_numpy(winners)[rows.labels] == predicted).float()
     found = impute(rows, predicted, witnesses, config.seed, disputed)
-    hollow = hollow_classes(rows.labels.numpy(), (1 - witnesses[0].wrong * ~rows.exact).numpy(), size)
+    wrong, junk = ((column * ~rows.exact).numpy() for column in (witnesses[0].wrong, witnesses[0].junk))
+    choices = scored.logits.topk(min(2, size)).indices[:, [0, -1]]
+    hollow = hollow_classes(rows.labels.numpy(), wrong, junk, choices.numpy(), size)
     unscored = torch.from_numpy(np.append(guessed | hollow, False))
     found = found._replace(draws=found.draws.masked_fill(unscored[found.draws], NO_CLASS))
     own_clusters = torch.from_numpy(groups.cluster[ids])

@@ -147,7 +147,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="evaluate",
-    version=5,
+    version=6,
     wanted=lambda config: bool(config.data.test or config.data.extra_tests or config.estimate.enabled),
     reads=_reads,
     inputs=_inputs,

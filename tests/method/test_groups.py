@@ -5,8 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 
 import rcal_dist
@@ -56,6 +57,11 @@ def test_distinct_rows_stay_apart_in_any_number_of_dimensions(tmp_path, dim):
     embeddings, labels, _ = shots(2000, 1, spread=0, dim=dim)
     found = groups_of(embeddings, labels, tmp_path, in_order=True)
     assert len(set(found.group)) > 0.98 * 2000 and np.bincount(found.cluster).max() < 40
+
+
+def test_a_pair_that_stands_apart_is_joined_from_further_off(tmp_path):
+    embeddings, labels, thing = shots(800, 2, spread=0.65)
+    assert adjusted_rand_score(thing, groups_of(embeddings, labels, tmp_path).group) > 0.75
 
 
 def test_the_order_joins_frames_that_are_too_far_apart_alone(tmp_path):
@@ -122,5 +128,10 @@ def test_a_class_of_other_classes_images_is_told_from_one_that_is_swamped():
     kept = (labels < 3) | (np.arange(1500) < 40)
     embeddings, labels = embeddings[kept], labels[kept]
     labels[40:190], labels[190:340] = 3, 4
-    right = 1 - rcal_dist.audit(embeddings, labels).issue_score.to_numpy()
-    assert hollow_classes(labels, right, 5).tolist() == [False, False, False, False, True]
+    wrong = rcal_dist.audit(embeddings, labels).issue_score.to_numpy()
+    model = LogisticRegression(C=0.01, class_weight="balanced")
+    logits = cross_val_predict(
+        model, embeddings, labels, method="decision_function", params={"sample_weight": 1 - wrong}
+    )
+    hollow = hollow_classes(labels, wrong, 0 * wrong, (-logits).argsort(1)[:, :2], 5)
+    assert wrong[labels == 3].mean() > 0.9 and hollow.tolist() == [False, False, False, False, True]

@@ -18,7 +18,7 @@ from rcal_dist.method.audit.shares import first_of_each
 DRAWS, NO_CLASS = 64, -1
 # Without names the audit has only the model's own features, so its mistakes excuse the model's. Its log odds
 # that a label is wrong are then lowered by this.
-CAUTION = 1.2
+CAUTION = 0.6
 ODDS_ERROR = 1.2  # The standard error of those log odds.
 # Standard errors, as shares of the fall in the score if all labels are right, and if the disputed ones are.
 CORRECTION_ERROR, DISPUTE_ERROR = 0.04, 0.7

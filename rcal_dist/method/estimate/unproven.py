@@ -2,11 +2,13 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from rcal_dist.method.estimate.interval import Floats, Ints
 
 PRIOR_PAIRS = 2.0
-LEAST_IMAGES, RIGHT_SHARE, CONFIDENCE = 10, 0.1, 0.7
+LEAST_IMAGES, WRONG_SHARE = 10, 0.75
+LEAST_DEVIATIONS = 3.0  # Predictions must agree with the labels by this much more than chance.
 
 
 def design_effect(right: NDArray[np.bool_], classes: Ints, clusters: Ints, size: int) -> Floats:
@@ -23,13 +25,19 @@ def design_effect(right: NDArray[np.bool_], classes: Ints, clusters: Ints, size:
     return 1 + np.clip(correlation, 0, 1) * np.bincount(pairs % size, sizes * (sizes - 1), size) / counts
 
 
-def hollow_classes(labels: Ints, right: Floats, size: int) -> NDArray[np.bool_]:
-    """[K]: the labels that are nearly always wrong, and never surely right. `right` [N] is a probability.
+def hollow_classes(labels: Ints, wrong: Floats, junk: Floats, choices: Ints, size: int) -> NDArray[np.bool_]:
+    """[K]: the labels that are mostly wrong, and that the model shows no sign of having learnt.
 
-    A rare class that is swamped by wrong labels differs in the second: its few images are plainly of it.
+    `choices` [N, 2] are its likeliest classes. If a class has no images, those that are taken for it bear its
+    label no more often than others of their second choice. In a rare class that is swamped, they do.
     """
-    counts, expected, sure = (np.bincount(labels, right**power, size) for power in (0, 1, 2))
-    return (counts >= LEAST_IMAGES) & (expected < RIGHT_SHARE * counts) & (sure <= CONFIDENCE * expected)
+    (first, second), member = choices.T, 1 - junk
+    met = csr_array((member, (first, labels)), shape=(size, size))
+    rates = met[second, first] / np.bincount(first, member, size).clip(1)[second]
+    hits, by_chance = met.diagonal(), np.bincount(first, member * rates, size)
+    learnt = hits > by_chance + LEAST_DEVIATIONS * np.sqrt(by_chance + 1)
+    counts = np.bincount(labels, minlength=size)
+    return (counts >= LEAST_IMAGES) & (np.bincount(labels, wrong, size) > WRONG_SHARE * counts) & ~learnt
 
 
 def outvoted(labels: Ints, predicted: Ints, size: int) -> Ints:
