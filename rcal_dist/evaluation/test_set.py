@@ -18,7 +18,7 @@ from rcal_dist.method import metrics
 from rcal_dist.method.estimate.evident_noise import evident_noise
 from rcal_dist.method.estimate.imputation import Observed, Witness, examine, impute
 from rcal_dist.method.estimate.interval import balanced_accuracy
-from rcal_dist.method.groups.links import COPY, SAME_THING
+from rcal_dist.method.groups.links import COPY, PAIR, SAME_THING
 from rcal_dist.models.classifier import Head
 from rcal_dist.storage.predictions_file import Predictions
 from rcal_dist.storage.rows import take_rows
@@ -107,12 +107,12 @@ def _without_leak(found: Predictions, leak: Leak) -> tuple[float | None, list[st
     if len(rest):
         counts = np.bincount(rest[:, 0], minlength=len(found.classes))
         score = balanced_accuracy(found.predicted[~leak.shared], rest, counts).percent()[0]
-    few_shared = leak.shared.sum() <= 2 * (SAME_THING.chance * len(leak.shared) + 1)
+    few_shared = leak.shared.sum() <= (2 * SAME_THING.chance + PAIR.chance) * len(leak.shared) + 2
     if few_shared and leak.copy.mean() <= 10 * COPY.chance:
         return score, []
     caveat = (
         f"{leak.shared.sum():,} of the {len(leak.shared):,} test images are also in the training set, as "
-        "copies or as other shots of the same thing."
+        "copies, as other shots of the same thing, or as close look-alikes."
     )
     return score, [caveat if score is None else f"{caveat} Without them, balanced top-1 is {score:.1f}."]
 

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image, ImageFilter
 
 from rcal_dist.data.dataset import Dataset
+from rcal_dist.evaluation.test_set import Leak, _without_leak
 from rcal_dist.job.held_out import folds
 from rcal_dist.job.targets import targets
 from tests.support.commands import refused, succeeds
@@ -134,6 +136,13 @@ def test_resized_training_images_in_a_test_set_are_a_leak(poor, tmp_path):
     assert "12 of the 24 test images are also in the training set" in output
     found = scores(run)
     assert np.round([found["balanced_top1"], found["balanced_top1_without_leaked"]]).tolist() == [83, 67]
+
+
+@pytest.mark.parametrize(("copies", "shared", "warns"), [(0, 20, False), (0, 50, True), (5, 5, True)])
+def test_as_many_look_alikes_as_chance_gives_are_no_leak(copies, shared, warns):
+    rows = np.arange(1000)
+    found = SimpleNamespace(classes="ab", predicted=rows % 2, draws=rows[:, None] % 2)
+    assert bool(_without_leak(found, Leak(rows < copies, rows < shared))[1]) == warns
 
 
 def test_a_class_of_other_classes_images_is_named_and_not_credited(frozen, tmp_path):
