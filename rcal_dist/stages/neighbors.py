@@ -23,7 +23,7 @@ def run(job: Job, folder: Path) -> None:
 
 STAGE = Stage(
     name="neighbors",
-    version=2,
+    version=1,
     wanted=lambda config: config.audits_labels,  # The review page reads it.
     reads=lambda config: ["quality", "embed"],
     inputs=lambda job: {"labels": job.train.labels_digest},
