@@ -274,7 +274,7 @@ class Runtime(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes CUDA when it is there. On a Mac, it embeds on Apple's GPU."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
-    """`auto`: bf16 where there is any, else int8 for the image-text model. `int8`: a frozen backbone too."""
+    """`auto`: bf16 if there is any; on most CPUs, int8 for the image-text model. `int8`: a backbone too."""
     compile: bool = False
     """Train the backbone through `torch.compile`."""
     cuda_graphs: bool | None = None

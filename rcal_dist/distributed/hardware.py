@@ -106,6 +106,11 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
+def has_matrix_units() -> bool:
+    """Intel's AMX. On other CPUs, int8 in ONNX Runtime is faster than bf16 in torch."""
+    return torch.cpu.get_capabilities().get("amx_bf16", False)
+
+
 def own_claim(device: torch.device) -> Claim:
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
     return Claim(socket.gethostname(), own_cpus(), gpu)

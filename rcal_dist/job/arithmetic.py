@@ -11,7 +11,7 @@ from rcal_dist.storage.layout import EMBEDDINGS_FILE, INT8_FILE
 def choose_arithmetic(job: Job, folder: Path, harmless: bool) -> None:
     """For a frozen model, unless the stage has begun. Only a `harmless` int8 is taken unasked."""
     runtime, world = job.config.runtime, job.world
-    slow = not (world.bf16 or hardware.uses_apples_gpu(runtime))
+    slow = not (hardware.has_matrix_units() or hardware.uses_apples_gpu(runtime))
     chosen = runtime.precision == "int8" or (runtime.precision == "auto" and slow and harmless)
 
     def mark() -> None:

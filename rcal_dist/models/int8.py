@@ -1,4 +1,4 @@
-"""A frozen encoder in ONNX Runtime, with its matrix products in 8-bit integers. For CPUs that lack bf16."""
+"""A frozen encoder in ONNX Runtime, with its matrix products in 8-bit integers."""
 
 import logging
 import tempfile

@@ -86,10 +86,18 @@ def test_a_vit_skips_only_work_that_it_never_reads():
 
 
 @pytest.mark.parametrize(
-    ("bf16", "proven", "int8"), [(False, True, True), (True, True, False), (False, False, False)]
+    ("has", "proven", "int8"),
+    [
+        ("", True, True),
+        ("avx512_bf16", True, True),
+        ("avx512_bf16 amx_bf16", True, False),
+        ("", False, False),
+    ],
 )
-def test_int8_is_chosen_for_a_proven_model_without_bf16(frozen, tmp_path, monkeypatch, bf16, proven, int8):
-    monkeypatch.setattr(hardware, "has_bf16", lambda device: bf16)
+def test_int8_is_chosen_for_a_proven_model_where_it_is_faster(
+    frozen, tmp_path, monkeypatch, has, proven, int8
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(has.split(), True))
     with job_for(*frozen, "runtime.precision=auto") as job:
         choose_arithmetic(job, tmp_path, harmless=proven)
     assert is_int8(tmp_path) == int8
