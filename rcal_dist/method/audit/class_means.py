@@ -28,8 +28,9 @@ class ClassMeans:
 
     def __init__(self, sums: Tensor, weight_sums: Tensor, square_sums: Tensor) -> None:
         """Of weight · unit row [K, D], of the weights [K], and of their squares [K]."""
-        self._sums, self._weight_sums, self.weight_sums = sums, weight_sums, weight_sums.float()
+        self._weight_sums, self.weight_sums = weight_sums, weight_sums.float()
         self.means = (sums / weight_sums[:, None].clamp_min(1e-9)).float()
+        self._dots_of_means = torch.linalg.vecdot(self.means.to(sums.dtype), sums)
         products, pairs = sums.square().sum(1) - square_sums, weight_sums**2 - square_sums
         each = weight_sums.clamp_min(1)
         usual = ((products / each).sum() / (pairs / each).sum().clamp_min(1e-6)).clamp(1e-4, 1)
@@ -38,9 +39,10 @@ class ClassMeans:
 
     def fit(self, units: Tensor, classes: Tensor, own: Own) -> Tensor:
         """[B]: the cosine from unit rows [B, D] to the means of `classes`, each without what is its `own`."""
-        included = classes == own.labels
-        dots = torch.linalg.vecdot(units.to(self._sums.dtype), self._sums[classes]) - own.dot * included
-        others = self._weight_sums[classes] - own.weight * included
+        included, means, weights = classes == own.labels, self.means[classes], self._weight_sums[classes]
+        # Taken from the mean, a row's part is small enough for float32, which is far faster.
+        dots = self._dots_of_means[classes] + weights * torch.linalg.vecdot(units - means, means)
+        dots, others = dots - own.dot * included, weights - own.weight * included
         # A row with no other to compare with fits as a usual member does.
         return (dots + 1e-2 * self._lengths[classes] ** 2) / (others + 1e-2) / self._lengths[classes]
 
@@ -62,7 +64,7 @@ def class_means(rows: Labelled, own_rows: Tensor, all_reduce: AllReduce) -> Clas
     embeddings, labels, weight, size = rows
     sums, weight = torch.zeros(size, embeddings.shape[1], dtype=torch.float64), weight.double()
     for ids, z in blocks(embeddings, own_rows):
-        sums.index_add_(0, labels[ids], F.normalize(z) * weight[ids, None])
+        sums.index_add_(0, labels[ids], F.normalize(z).double().mul_(weight[ids, None]))
     return ClassMeans(
         all_reduce(sums),
         *(weight.new_zeros(size).index_add_(0, labels, each) for each in (weight, weight**2)),
