@@ -3,7 +3,8 @@
     python -m benchmarks.speed.first_run DATA [key=value ...] [--images N]
 
 The run is a new process with an empty cache, from the table to the report. The weights are on disk already.
-The bare passes are on resident tensors, half of them before the run and half after it.
+The bare passes are on resident tensors, in the run's arithmetic. An eighth of them is timed before the run,
+and an eighth after it.
 """
 
 import argparse
@@ -19,22 +20,27 @@ import torch
 
 from benchmarks.runs import RCAL, print_table
 from rcal_dist.config import load_config
+from rcal_dist.config.schema import Runtime
 from rcal_dist.data.loading.prefetch import inference_batches
 from rcal_dist.distributed import process
 from rcal_dist.distributed.world import World, join
+from rcal_dist.job.arithmetic import takes_int8
 from rcal_dist.models.encoder import Encoder
 from rcal_dist.models.image_text import ImageText
+from rcal_dist.models.int8 import PROVEN, Int8Encoder
 
 
 @torch.no_grad()
-def bare_seconds(model: Encoder | ImageText, images: int, world: World) -> float:
-    model.to(world.device).bf16, size = world.bf16, model.image_size
+def bare_seconds(model: Encoder | ImageText, images: int, runtime: Runtime, world: World) -> float:
+    int8, size = takes_int8(runtime, world, harmless=model.name in PROVEN), model.image_size
+    model.to(world.device).eval().bf16 = world.bf16 and not int8
+    forward = Int8Encoder(model, model.name, size, torch.get_num_threads()) if int8 else model
     batches = inference_batches(range(images), size, world)
     pixels = torch.rand(len(batches[0]), 3, size, size, device=world.device)
-    model(pixels).cpu()
+    forward(pixels).cpu()
     started = time.perf_counter()
     for batch in batches:
-        model(pixels[: len(batch)]).cpu()
+        forward(pixels[: len(batch)]).cpu()
     return time.perf_counter() - started
 
 
@@ -54,11 +60,13 @@ def main(data: Path, settings: list[str], most: int | None, work: Path) -> None:
     process.keep_freed_memory()
     models = Encoder(config.model.name, config.data.image_size, True), ImageText(config.text.model)
 
-    def bare(count: int) -> float:
+    def bare() -> float:
+        """Half of the whole time."""
         with join(config.runtime) as world:
-            return sum(bare_seconds(model, count, world) for model in models)
+            seconds = sum(bare_seconds(model, images // 8, config.runtime, world) for model in models)
+        return seconds / (images // 8) * images / 2
 
-    before, run, after = bare(images // 2), timed_run(settings), bare(images - images // 2)
+    before, run, after = bare(), timed_run(settings), bare()
     row = [before + after, run, f"{run / (before + after):.2f}"]
     print_table(["Bare passes, s", "First run, s", "Ratio"], [row])
 
