@@ -75,26 +75,18 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], is_copy: Tensor) -> Fit
     beliefs, trust, junk = None, torch.ones(len(data)), torch.zeros(len(data))
     contradiction, sample = torch.zeros(data.num_classes), data.sample(max(data.block_rows, 1024))
     for finds_junk in [False] * FLIP_ROUNDS + [True] * JUNK_ROUNDS:
-        fitted = None  # The last round's holds a hundred bytes a row.
+        rows = None  # The last round's holds a hundred bytes a row.
         weight = _boost_verified(data, trust * data.share, contradiction)
         classifiers = _fit_classifiers(data, terms, weight, junk)
         _fit_noise(model, data, sample, classifiers, beliefs, junk)
-        fitted = _round(data, classifiers, model, junk, junk_sample if finds_junk else None)
-        beliefs, junk = fitted.rows.beliefs, fitted.junk
-        trust = fitting_weight(beliefs.wrong) * (1 - junk)
-        contradiction = contradiction.maximum(_contradiction(data, fitted.rows.support))
-    assert fitted
-    return fitted
-
-
-def _round(
-    data: LabelledSet, classifiers: Classifiers, model: NoiseModel, junk: Tensor, junk_sample: Tensor | None
-) -> Fitted:
-    """Examine every row. With a sample to fit on, also revise `junk`."""
-    rows, levels = _examine(data, classifiers, model, None if junk_sample is None else junk), None
-    if rows.features and junk_sample is not None:
+        rows = _examine(data, classifiers, model, junk if finds_junk else None)
         levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
-        junk = _junk(data, rows.features, rows.name_fit, levels, junk_sample)
+        if rows.features:
+            junk = _junk(data, rows.features, rows.name_fit, levels, junk_sample)
+        beliefs = rows.beliefs
+        trust = fitting_weight(beliefs.wrong) * (1 - junk)
+        contradiction = contradiction.maximum(_contradiction(data, rows.support))
+    assert rows
     return Fitted(classifiers, model, rows, junk, levels)
 
 
