@@ -48,10 +48,16 @@ def table(
 
 
 class Progress:
-    """Shows the share done, the rate, the time left and a note. One count is `per_count` units."""
+    """Shows the share done, the rate, the time left and a note. One count is `per_count` units.
 
-    def __init__(self, title: str, total: int, unit: str, done: int = 0, per_count: int = 1) -> None:
+    Where the ranks split the work, `total` is this rank's, and is shown as the same share of `of_all_ranks`.
+    """
+
+    def __init__(
+        self, title: str, total: int, unit: str, done: int = 0, per_count: int = 1, of_all_ranks: int = 0
+    ) -> None:
         self.title, self.total, self.unit, self.per_count = title, total, unit, per_count
+        self._scale = of_all_ranks / total if of_all_ranks and total else 1
         self.done = self._done_at_start = done
         self.note = ""
         self._bar = progress.Progress(
@@ -97,5 +103,6 @@ class Progress:
             clock = f"{timedelta(seconds=round((self.total - self.done) / rate))} left"
         else:
             clock = f"took {timedelta(seconds=round(self._task.elapsed or 0))}"
-        speed = f"{rate * self.per_count:,.{0 if rate * self.per_count >= 10 else 2}f} {self.unit}/s"
-        return ", ".join(filter(None, [f"{self.done:,}/{self.total:,}", speed, clock, self.note]))
+        done, total, rate = (self._scale * each for each in (self.done, self.total, rate * self.per_count))
+        speed = f"{rate:,.{0 if rate >= 10 else 2}f} {self.unit}/s"
+        return ", ".join(filter(None, [f"{done:,.0f}/{total:,.0f}", speed, clock, self.note]))

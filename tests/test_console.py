@@ -18,6 +18,18 @@ def test_the_time_left_forgets_a_slow_start(monkeypatch):
     assert lines[-1] == "train: 301/301, 60 img/s, took 0:08:20"
 
 
+def test_a_rank_reports_the_work_of_all(monkeypatch):
+    lines, clock = [], SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(console, "time", clock)
+    monkeypatch.setattr(console, "say", lines.append)
+    with console.Progress("embed", 300, "img", of_all_ranks=1000) as progress:
+        for _ in range(2):
+            clock.now += 20
+            progress.advance(150)
+    assert lines[0] == "embed: 500/1,000, 25 img/s, 0:00:20 left"
+    assert lines[-1] == "embed: 1,000/1,000, 25 img/s, took 0:00:40"
+
+
 def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(console, "time", clock)

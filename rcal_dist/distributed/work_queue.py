@@ -29,11 +29,12 @@ class WorkQueue:
         finished = world.on_main(self._finished)
         left = [item for item, size in enumerate(sizes) if size and str(item) not in finished]
         self.items = [left[place] for place in assign([sizes[item] for item in left], world.size)[world.rank]]
+        self.size_left = sum(sizes[item] for item in left)
 
     def __iter__(self) -> Iterator[int]:
         """Ends when all ranks have done their items, however long that takes."""
         total = sum(self.sizes[item] for item in self.items)
-        with Progress(self.title, total, "img", per_count=self.world.size) as progress:
+        with Progress(self.title, total, "img", of_all_ranks=self.size_left) as progress:
             for item in self.items:
                 if preemption.requested():
                     break

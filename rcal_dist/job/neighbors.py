@@ -68,7 +68,7 @@ def _search(points: Floats, cells: Ints, world: World) -> Graph:
     found, searches = Graph.blank(len(points)), list(graph.searches(cells))
     own = assign([len(rows) * len(among) for rows, among in searches], world.size)[world.rank]
     with Progress(
-        "neighbors", sum(len(searches[i][0]) for i in own), "img", per_count=world.size
+        "neighbors", sum(len(searches[i][0]) for i in own), "img", of_all_ranks=len(points)
     ) as progress:
         for rows, among in (searches[i] for i in own if not preemption.requested()):
             for column, values in zip(found, graph.search(points, rows, among), strict=True):

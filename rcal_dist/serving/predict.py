@@ -102,7 +102,7 @@ def _own_rows(model: Model, entries: list[Entry], top_k: int, world: World) -> I
     places = [[entries[row][1] for row in rows] for rows in mine]
     with (
         prefetch(_Load(model), places, world, workers=None) as batches,
-        Progress("predict", sum(map(len, mine)), "img", per_count=world.size) as progress,
+        Progress("predict", sum(map(len, mine)), "img", of_all_ranks=len(entries)) as progress,
     ):
         for rows, batch in zip(mine, batches, strict=True):
             found = model.rows(batch["pixels"], json.loads(bytes(batch["errors"].tolist())), top_k)
