@@ -53,6 +53,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Junk: the misnamed kind": fixed(misnamed_bias=-20),
     "Junk: the distance": fixed(distance_slope=-20),
     "Junk: its whitened part": {"junk.HALF_WHITENED_CLASSES": 1e9},
+    "Junk: each class's looseness": {"rounds.less_looseness": lambda features, *_: features},
     "Junk: likeness to other junk": fixed(like_junk_slope=-20, misnamed_like_junk_slope=-20),
     "Junk: labels that are on topic": fixed(on_topic=-20),
     "Junk: each label's own share": {"junk.EM_STEPS": 0},

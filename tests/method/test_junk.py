@@ -66,6 +66,16 @@ def test_many_classes_that_a_few_directions_of_noise_hide_are_not_junk():
     assert rcal_dist.audit(embeddings, labels).is_issue[labels == truth].mean() < 0.1
 
 
+def test_a_loose_class_among_tight_ones_is_not_junk():
+    random, truth = np.random.default_rng(0), np.repeat(np.arange(200), 30)
+    spread = 0.6 * random.lognormal(0, 0.3, (200, 1))
+    embeddings = random.normal(size=(200, 32))[truth] + spread[truth] * random.normal(size=(len(truth), 32))
+    labels = add_noise(truth, 200, 0.2, "prior", random)
+    found = rcal_dist.audit(embeddings, labels)
+    assert found.is_issue[labels == truth].mean() < 0.004
+    assert max(row["noise_rate"] for row in found.attrs["classes"]) < 0.5
+
+
 def test_each_label_has_its_own_share_of_junk():
     embeddings, labels, truth = scrape(0.1, landing=[1, 2])
     for row in rcal_dist.audit(embeddings, labels).attrs["classes"][:5]:

@@ -15,11 +15,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rcal_dist.method.audit.posterior_mode import posterior_mode
-from rcal_dist.method.audit.transitions import sum_by
+from rcal_dist.method.audit.transitions import places_within, sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, every label is presumed to have the same share of it.
 EM_STEPS = 5
 HALF_WHITENED_CLASSES = 50
+NEAREST_SHARE = 0.25  # A class's looseness is read from its nearest rows, since the others may be junk.
 CAUTION = 1.0  # Nats that a junk row costs if every decoy passes for a member.
 FAR_DEVIATIONS, LOG_ODDS_A_DEVIATION = 5.0, 3.0
 
@@ -53,6 +54,24 @@ class JunkFeatures(NamedTuple):
     misplaced: Tensor  # The probability that the row is of another class than its likeliest.
     by_name: Tensor  # The log likelihood ratio of the fit to the class's name: junk against member.
     understood: Tensor  # From 0 to 1: how far that name counts.
+
+
+def less_looseness(rows: JunkFeatures, classes: Tensor, decoys: Tensor, labels: Tensor) -> JunkFeatures:
+    """With each whitened distance less what is usual for its class, or a loose class would pass for junk.
+
+    `classes` and `decoys` [N] are what the distances are to. The raw ones stay: where classes are few, and
+    these count most, a loose class is often one that has junk.
+    """
+    size, agrees = int(max(classes.max(), decoys.max())) + 1, classes == labels
+    members, distance = classes[agrees], rows.whitened_distance[agrees]
+    counts = members.bincount(minlength=size)
+    at_share = places_within(members, distance) == (NEAREST_SHARE * counts).long()[members]
+    level = sum_by(members, distance * at_share, size)
+    looseness = (level - level[counts > 0].median().nan_to_num()) * counts / (counts + PRIOR_ROWS)
+    return rows._replace(
+        whitened_distance=rows.whitened_distance - looseness[classes],
+        whitened_decoy_distance=rows.whitened_decoy_distance - looseness[decoys],
+    )
 
 
 def junk_probability(features: JunkFeatures, labels: Tensor, given: Tensor, sample: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rcal_dist.method.audit.class_means import ClassMeans, Labelled, Own, class_means
 from rcal_dist.method.audit.evidence import Fit, Ridge, Rows, Scorer, Term
-from rcal_dist.method.audit.junk import JunkFeatures, junk_probability
+from rcal_dist.method.audit.junk import JunkFeatures, junk_probability, less_looseness
 from rcal_dist.method.audit.labelled import LabelledSet, gather_columns
 from rcal_dist.method.audit.names import NameFit, NameLevels
 from rcal_dist.method.audit.noise import Beliefs, NoiseModel
@@ -206,7 +206,7 @@ def _examine(data: LabelledSet, classifiers: Classifiers, model: NoiseModel, jun
             by_name=torch.zeros(len(labels)),
             understood=torch.zeros(len(labels)),
         )
-        return [*of_classes, *features, *(names.fit(rows, likeliest) if names else ())]
+        return [*of_classes, *features, likeliest, decoy, *(names.fit(rows, likeliest) if names else ())]
 
     pieces = ((at, columns(at, rows)) for at, rows in data.rows(data.own_rows, classifiers.weighted.weight))
     found = iter(gather_columns(pieces, len(data), data.all_reduce))
@@ -214,4 +214,5 @@ def _examine(data: LabelledSet, classifiers: Classifiers, model: NoiseModel, jun
     if junk is None:
         return examined
     features = JunkFeatures(*(next(found) for _ in JunkFeatures._fields))
+    features = less_looseness(features, next(found), next(found), data.labels)
     return examined._replace(features=features, name_fit=NameFit(*found) if names else None)
