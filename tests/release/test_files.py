@@ -19,6 +19,7 @@ import rcal_dist
 from rcal_dist.config import load_config
 from rcal_dist.data.dataset import Dataset
 from rcal_dist.data.run_datasets import dataset_at
+from rcal_dist.distributed import hardware
 from tests.release.conftest import only
 from tests.release.record import ADAPTED, FROZEN, RUN_SETTINGS
 from tests.support.commands import succeeds
@@ -148,7 +149,8 @@ def test_stopped_training_goes_on_to_the_released_model(unpack):
 def test_stopped_training_gets_todays_prototypes(release):
     """They are weighted by the audit of the trained features, which had not run."""
     # With a teacher, another processor's rounding grows ten thousandfold by the end.
-    whole = release == "0.1" or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    # The release ran on a Xeon with bf16. Older Xeons round otherwise, though they have AVX-512 too.
+    whole = release == "0.1" or hardware.has_matrix_units()
     found, expected = resume("finetuning", "finetune", whole=whole)
     if whole:
         torch.testing.assert_close(
