@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rcal_dist.method.audit.posterior_mode import posterior_mode
-from rcal_dist.method.audit.transitions import places_within, sum_by
+from rcal_dist.method.audit.transitions import quantile_by, sum_by
 
 PRIOR_ROWS = 10.0  # With less junk than this, every label is presumed to have the same share of it.
 EM_STEPS = 5
@@ -63,10 +63,8 @@ def less_looseness(rows: JunkFeatures, classes: Tensor, decoys: Tensor, labels: 
     these count most, a loose class is often one that has junk.
     """
     size, agrees = int(max(classes.max(), decoys.max())) + 1, classes == labels
-    members, distance = classes[agrees], rows.whitened_distance[agrees]
-    counts = members.bincount(minlength=size)
-    at_share = places_within(members, distance) == (NEAREST_SHARE * counts).long()[members]
-    level = sum_by(members, distance * at_share, size)
+    counts = classes[agrees].bincount(minlength=size)
+    level = quantile_by(classes[agrees], rows.whitened_distance[agrees], NEAREST_SHARE, size)
     looseness = (level - level[counts > 0].median().nan_to_num()) * counts / (counts + PRIOR_ROWS)
     return rows._replace(
         whitened_distance=rows.whitened_distance - looseness[classes],

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rcal_dist.method.audit.evidence import Fit, Rows, Scorer, Term
 from rcal_dist.method.audit.space import Embeddings, read
-from rcal_dist.method.audit.transitions import places_within, sum_by
+from rcal_dist.method.audit.transitions import quantile_by, sum_by
 from rcal_dist.method.phrases import EXCLUDED, GENERAL
 
 # The logistic distributions of how far a name's logit lies below its class's level.
@@ -115,8 +115,7 @@ class NameLevels(NamedTuple):
         # One of many meaningless names can suit its class by luck, so the other names have a say.
         understood = (own * usual).sqrt()
 
-        at_top = places_within(classes, -rows.logit) == (BEST_SHARE * counts).long()[classes]
-        top = sum_by(classes, rows.logit * at_top, size)
+        top = -quantile_by(classes, -rows.logit, BEST_SHARE, size)
         # Names that are understood share a level, so a class that is all junk cannot hide behind its own.
         offset = (top - top[counts > 0].median()) * counts / (counts + PRIOR_ROWS) * (1 - understood)
         return cls(_median(rows.logit - offset[classes], member) + offset, understood)

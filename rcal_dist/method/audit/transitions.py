@@ -60,6 +60,12 @@ def places_within(groups: Tensor, scores: Tensor) -> Tensor:
     return (torch.arange(len(order)) - torch.searchsorted(groups[order], groups[order]))[order.argsort()]
 
 
+def quantile_by(groups: Tensor, values: Tensor, share: float, size: int) -> Tensor:
+    """[size]: in each group, the value that this share of its rows lie below. 0 for an empty group."""
+    place = (share * groups.bincount(minlength=size)).long()
+    return sum_by(groups, values * (places_within(groups, values) == place[groups]), size)
+
+
 def largest_pairs(
     labels: Tensor, others: Tensor, weights: Tensor, size: int, most: int
 ) -> tuple[Tensor, Tensor]:
