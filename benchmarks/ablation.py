@@ -1,6 +1,6 @@
-"""The three recipes, and their parts one by one, from scratch on cifar10-lt with 40% noise.
+"""The three recipes, and their parts one by one, from scratch.
 
-    python -m benchmarks.ablation DATA WORK [key=value ...] [--rows NAME ...]
+    python -m benchmarks.ablation DATA WORK [key=value ...] [--rows NAME ...] [--set NAME]
 
 All rows share one pretraining.
 """
@@ -30,16 +30,15 @@ ROWS = {
     "+prototypes": only("contrastive", "balanced_loss", "audit", "pseudo_labels", "prototypes"),
     "rcal+": ["recipe=rcal+"],
 }
+LABEL_COLUMNS = {"cifar10-lt": "noise40", "faces": "label", "signs": "label"}
 SCORES = "balanced_top1", "many", "medium", "few"
 
 
 def rows(
-    data: Path, work: Path, settings: list[str], preset: str, names: list[str]
+    data: Path, work: Path, settings: list[str], preset: str, names: list[str], folder: str
 ) -> Iterator[list[object]]:
-    tables, out = (
-        sets.train_and_test(data / "cifar10-lt", "noise40", work),
-        runs.code_folder(work) / "ablation",
-    )
+    tables = sets.train_and_test(data / folder, LABEL_COLUMNS[folder], work)
+    out = runs.code_folder(work) / f"ablation-{folder}"
     for name in names:
         result = runs.scores(out, preset, *tables, *ROWS[name], *settings)
         yield [f"`{name}`", *(result[score] for score in SCORES)]
@@ -49,5 +48,6 @@ if __name__ == "__main__":
     parser = runs.parser(__doc__)
     parser.add_argument("--preset", default="cifar-cpu", help="`cifar10` is the paper's schedule, for a GPU")
     parser.add_argument("--rows", dest="names", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--set", dest="folder", choices=LABEL_COLUMNS, default="cifar10-lt")
     header = ["Recipe", "Balanced top-1", "Many", "Medium", "Few"]
     runs.print_table(header, rows(**vars(parser.parse_intermixed_args())))
