@@ -12,8 +12,10 @@ import torch
 from rcal_dist.data.loading.prefetch import prefetch
 from rcal_dist.distributed.world import alone
 from rcal_dist.errors import UserError
+from rcal_dist.storage.layout import BACKBONE_FILE
 from rcal_dist.storage.rows import open_rows
-from tests.support.commands import wait_until
+from tests.support.commands import succeeds, wait_until
+from tests.support.images import write_class_folders
 
 UNGUARDED_SCRIPT = """
 import multiprocessing, sys
@@ -77,6 +79,25 @@ def test_workers_come_from_a_process_without_threads_and_have_the_jobs_environme
             parent, threads, seen = list(batches)[-1]["seen"].tolist()
         assert parent != os.getpid()
         assert (threads, seen) == (1, mark)
+
+
+def rows_and_their_view(key):
+    rows = torch.arange(512) + key
+    return {"rows": rows, "view": torch.from_numpy(rows.numpy())}
+
+
+def test_a_view_of_another_tensor_arrives_whole():
+    with prefetch(rows_and_their_view, range(6), alone(), 1) as batches:
+        assert [batch["view"].tolist() for batch in batches] == [list(range(k, k + 512)) for k in range(6)]
+
+
+def test_workers_do_not_change_a_training_on_resident_images(tiny, tmp_path):
+    write_class_folders(tmp_path / "images", (70, 60), 0)
+    settings = *tiny[2:], f"data.train={tmp_path / 'images'}", "data.resident=true", "pretrain.batch_size=128"
+    for workers in "01":
+        succeeds("pretrain", *settings, f"data.workers={workers}", f"out={tmp_path / workers}")
+    without, with_one = ((tmp_path / workers / "pretrain" / BACKBONE_FILE).read_bytes() for workers in "01")
+    assert without == with_one
 
 
 def test_a_script_runs_once_and_a_killed_one_leaves_no_process(tmp_path):

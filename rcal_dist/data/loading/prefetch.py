@@ -89,9 +89,17 @@ class _Batches(Dataset[Batch | UserError], Generic[Key]):
 
     def __getitem__(self, key: Key) -> Batch | UserError:
         try:
-            return self.load(key)
+            return {name: _with_own_memory(tensor) for name, tensor in self.load(key).items()}
         except UserError as error:  # Returned, because torch would wrap the message in a traceback.
             return error
+
+
+def _with_own_memory(tensor: Tensor) -> Tensor:
+    """Sending a tensor frees its memory, into which another may point through NumPy.
+
+    Memory that torch shares with NumPy is the kind that it cannot resize.
+    """
+    return tensor if tensor.untyped_storage().resizable() else tensor.clone()
 
 
 def _checked(batch: Batch | UserError) -> Batch:
