@@ -37,6 +37,11 @@ def names_in_words(summary: dict[str, Any]) -> str | None:
 
 def class_problems(summary: dict[str, Any]) -> list[str]:
     found = []
+    if summary.get("weak_embeddings"):
+        found.append(
+            "The embeddings barely tell the classes apart, so the noise rate is rough, and mistakes between "
+            "similar classes are missed. A stronger backbone would find more."
+        )
     if wrong := [f"{name!r} ({rate:.0%})" for name, rate in summary.get("mostly_wrong", {}).items()]:
         found.append(f"Most images are wrong in {_listed(wrong)}. Review them, and collect better ones.")
     if pairs := [f"{one!r} with {other!r}" for one, other in summary.get("overlapping", [])]:

@@ -110,6 +110,7 @@ def write_tables(folder: Path, found: Audit, samples: Samples, classes: list[str
         "flip_rate": flip_rate,
         "outlier_rate": outlier_rate,
         "informative": bool(found.informative),
+        "weak_embeddings": bool(found.weak),
         "mostly_wrong": {row["label"]: row["noise_rate"] for row in rows if row["problem"] == MOSTLY_WRONG},
         "overlapping": list(map(list, dict.fromkeys(pairs))),
     }

@@ -49,7 +49,9 @@ def run(job: Job, folder: Path) -> None:
         groups = group_rows(embeddings, clues_of(audited, audited.labels, quality), scratch, job.world)[0]
         blank = quality.marks("blank")
     job.free_image_text()
-    first, found = _examine(job, audited, embeddings, names, groups, blank)
+    # MoCo's features confuse classes that training can tell apart, but only if it keeps their labels.
+    random_only = job.config.uses("contrastive") and not job.config.has_given_weights
+    first, found = _examine(job, audited, embeddings, names, groups, blank, random_only)
     _save(job, found, folder / FINDINGS_FILE)
     if job.train is not job.unreviewed:  # For the review page, where a decision may be undone.
         ids = torch.from_numpy(rows_in(audited, job.unreviewed))
@@ -78,6 +80,7 @@ def _examine(
     names: method.Names | None,
     groups: Groups,
     blank: NDArray[np.bool_],
+    random_only: bool = False,
 ) -> tuple[method.Audit, method.Audit]:
     """The findings for `audited`, whose ids the features have, and those for the training set."""
     train, kept = job.train, rows_in(audited, job.train)
@@ -95,6 +98,7 @@ def _examine(
         groups,
         blank,
         audited.column("agreement"),
+        random_only,
     )
     after, decided = np.full(len(first), DROPPED), np.ones(len(first), bool)
     after[kept], decided[kept] = train.labels, train.column("verified") & ~trusted[kept]
@@ -116,6 +120,7 @@ def audit(
     groups: Groups | None = None,
     junk: NDArray[np.bool_] | None = None,
     agreement: NDArray[np.integer] | None = None,
+    random_only: bool = False,
 ) -> method.Audit:
     """`junk` marks the rows that are known to be of no class. They have no part in the fit."""
     none, upload = np.zeros(len(labels), bool), partial(torch.tensor, device=world.device)
@@ -132,6 +137,7 @@ def audit(
         names=names,
         repeats=groups and method.Repeats(upload(groups.group), upload(groups.duplicate_of)),
         agreement=None if agreement is None else upload(agreement).long(),
+        random_only=random_only,
     )
     found = as_junk(found, torch.from_numpy(np.flatnonzero(junk)), torch.tensor(labels[junk]).long())
     if not found.informative:
@@ -156,7 +162,7 @@ def _check(job: Job) -> None:
 
 STAGE = Stage(
     name="audit",
-    version=7,
+    version=8,
     wanted=lambda config: config.audits_labels,
     reads=lambda config: ["embed", "quality", "neighbors", *names_stages(config)],
     inputs=_inputs,

@@ -11,6 +11,7 @@ from rcal_dist.ingest.derive import add_noise
 from rcal_dist.method.audit import labelled, space
 from rcal_dist.method.audit.evidence import SATURATION, Fit, Rows, nearest_mean, ridge_regression
 from rcal_dist.method.audit.noise import NoiseModel
+from rcal_dist.method.audit.random_errors import RandomErrors
 from rcal_dist.method.audit.transitions import PRIOR_ROWS, Transitions
 from rcal_dist.stages.audit import audit
 
@@ -50,6 +51,33 @@ def excess_noise(classes, separation, noise):
 
 def test_weak_features_are_not_taken_for_peoples_mistakes():
     assert abs(excess_noise(60, separation=0.3, noise=0.5)) < 0.06
+
+
+@pytest.mark.parametrize("separation", [0.2, 0.3])
+def test_right_labels_survive_embeddings_that_barely_tell_the_classes_apart(separation):
+    random = np.random.default_rng(0)
+    truth = random.integers(7, size=3000)
+    causes = separation * random.normal(size=(7, 16))[truth] + random.normal(size=(3000, 16))
+    embeddings = causes @ random.normal(size=(16, 32)) + 0.3 * random.normal(size=(3000, 32))
+    found = audit(embeddings, truth, 7, alone())
+    assert found.informative and found.weak
+    assert found.flagged.float().mean() < 0.1
+    assert found.class_sizes.min() > 0.7 * np.bincount(truth).min()
+    assert not audit(*clusters(), len(COUNTS), alone()).weak
+
+
+def test_the_model_of_random_errors_recovers_what_made_the_labels():
+    torch.manual_seed(0)
+    evidence, sizes, weights = torch.randn(2, 20_000, 4), torch.tensor([8.0, 4, 2, 1]), torch.tensor([3.0, 1])
+    truth = (torch.tensordot(weights, evidence, 1) + sizes.log()).softmax(1).multinomial(1)[:, 0]
+    labels = truth.where(torch.rand(len(truth)) > 0.4, truth[torch.randperm(len(truth))])
+    model = NoiseModel(
+        labels.bincount().float(), torch.ones(4), torch.ones(2), torch.zeros(2), torch.full([2], 9)
+    )
+    found = RandomErrors.fit(model, evidence, labels, torch.ones(len(labels)), sizes=True)
+    assert found.rate == pytest.approx(0.4, abs=0.02)
+    torch.testing.assert_close(found.weights, weights, rtol=0.1, atol=0)
+    torch.testing.assert_close(found.log_counts.softmax(0), sizes / sizes.sum(), rtol=0.15, atol=0)
 
 
 @pytest.mark.parametrize("sampled_rows", [5000, 1024])

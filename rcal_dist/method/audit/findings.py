@@ -49,6 +49,7 @@ class Audit:
     confused_with: Tensor  # [K, 3] The classes that most of those flips belong to.
     confused_count: Tensor  # [K, 3] Expected flips from each of them.
     informative: Tensor  # bool. If the embeddings do not predict the labels, nothing is flagged.
+    weak: Tensor = field(default_factory=lambda: torch.tensor(False))  # Only random errors could be fitted.
     # These are empty if they are not known.
     group: Tensor = field(default_factory=_unknown)  # [N] The first row of those that show the same thing.
     undecided: Tensor = field(default_factory=_unknown)  # [N, 3] `before_decisions`, if there are any.

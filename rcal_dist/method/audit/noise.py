@@ -67,14 +67,17 @@ class NoiseModel:
         q = q.div_(of_label[:, None]).masked_fill_(verified[:, None], 0)
         return p, q.scatter_add_(1, labels[:, None], verified[:, None].float()), of_label
 
-    def step_weights(self, evidence: Tensor, p: Tensor, q: Tensor, labels: Tensor, member: Tensor) -> float:
+    def step_weights(
+        self, evidence: Tensor, p: Tensor, q: Tensor, labels: Tensor, member: Tensor, sharpen: bool = True
+    ) -> float:
         """Take one Newton step, and return its relative size. The prior keeps it finite on separable sets.
 
         People's mistakes go to classes that look alike, so the labels alone would take them for the model's
         own doubt. As far as they do, the step aims at sharper posteriors, between soft and hard EM.
         """
         # Overconfidence passes for a few such mistakes. Without the square, it would feed on itself.
-        power = 1 + SHARPENING * self._by_looks(self.logits(evidence), q, labels, member) ** 2
+        by_looks = self._by_looks(self.logits(evidence), q, labels, member) if sharpen else 0
+        power = 1 + SHARPENING * by_looks**2
         centred = (evidence - (evidence * p).sum(2, keepdim=True)).flatten(1)
         precision = self.prior_deviation**-2
         targets = F.normalize(q**power, p=1) * member[:, None]

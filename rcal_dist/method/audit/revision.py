@@ -89,6 +89,7 @@ def revise(found: Audit, second: Audit, labels: Tensor, verified: Tensor) -> Aud
         revised,
         **{name: getattr(found, name).masked_scatter(labelled, getattr(revised, name)) for name in by_row},
         **{name: getattr(found, name) for name in unchanged},
+        weak=found.weak | second.weak,
         alternative_label=beliefs.alternative,
         alternative_probability=(1 - junk) * of_alternative,
     )

@@ -16,13 +16,13 @@ from rcal_dist.method.audit.junk import JunkFeatures, junk_probability, less_loo
 from rcal_dist.method.audit.labelled import LabelledSet, gather_columns
 from rcal_dist.method.audit.names import NameFit, NameLevels
 from rcal_dist.method.audit.noise import Beliefs, NoiseModel
+from rcal_dist.method.audit.noise_fit import NoiseFit
 from rcal_dist.method.audit.space import blocks, sample_rows
 from rcal_dist.method.audit.transitions import sum_by
 from rcal_dist.method.trust import fitting_weight
 
 # Junk waits for the flips: a rare class lies far from its own mean while a large one's rows are still in it.
 FLIP_ROUNDS, JUNK_ROUNDS = 2, 3
-EM_STEPS, EM_TOLERANCE = 30, 2e-3
 JUNK_ROWS = 65_536
 ANCHOR_ROWS = 20.0  # This many verified rows can count for as much as all the others under their label.
 
@@ -56,6 +56,7 @@ class Fitted(NamedTuple):
     rows: Examined
     junk: Tensor  # [L]
     levels: NameLevels | None
+    weak: bool  # The embeddings could support only a model of random errors.
 
     @property
     def distance(self) -> Tensor:
@@ -64,7 +65,7 @@ class Fitted(NamedTuple):
         return self.rows.features.distance
 
 
-def fit_rounds(data: LabelledSet, terms: Sequence[Term], is_copy: Tensor) -> Fitted:
+def fit_rounds(data: LabelledSet, terms: Sequence[Term], is_copy: Tensor, random_only: bool) -> Fitted:
     counts = data.label_counts
     # A hundred copies of one placeholder say nothing of how much other junk there is.
     distinct = (~data.verified & ~is_copy).nonzero()[:, 0]
@@ -74,11 +75,13 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], is_copy: Tensor) -> Fit
     model = NoiseModel(counts, possible, *torch.tensor(priors, dtype=torch.float32).T)
     beliefs, trust, junk = None, torch.ones(len(data)), torch.zeros(len(data))
     contradiction, sample = torch.zeros(data.num_classes), data.sample(max(data.block_rows, 1024))
+    noise = NoiseFit(model, data, sample, random_only)
     for finds_junk in [False] * FLIP_ROUNDS + [True] * JUNK_ROUNDS:
         rows = None  # The last round's holds a hundred bytes a row.
         weight = _boost_verified(data, trust * data.share, contradiction)
         classifiers = _fit_classifiers(data, terms, weight, junk)
-        _fit_noise(model, data, sample, classifiers, beliefs, junk)
+        sampled = data.rows(sample, classifiers.weighted.weight)
+        noise.update(torch.cat([classifiers.evidence(block) for _, block in sampled], 1), beliefs, junk)
         rows = _examine(data, classifiers, model, junk if finds_junk else None)
         levels = rows.name_fit and NameLevels.of(rows.name_fit, 1 - junk, data.num_classes)
         if rows.features:
@@ -87,7 +90,7 @@ def fit_rounds(data: LabelledSet, terms: Sequence[Term], is_copy: Tensor) -> Fit
         trust = fitting_weight(beliefs.wrong) * (1 - junk)
         contradiction = contradiction.maximum(_contradiction(data, rows.support))
     assert rows
-    return Fitted(classifiers, model, rows, junk, levels)
+    return Fitted(classifiers, model, rows, junk, levels, weak=noise.random_only and not random_only)
 
 
 def _junk(
@@ -149,31 +152,6 @@ def _fit_classifiers(data: LabelledSet, terms: Sequence[Term], weight: Tensor, j
     )
     junk_ridge = Ridge(data.space, sums[-1:], junk.sum()[None])
     return Classifiers(weighted, [term.fit(fit) for term in terms], means, junk_ridge)
-
-
-def _fit_noise(
-    model: NoiseModel,
-    data: LabelledSet,
-    sample: Tensor,
-    classifiers: Classifiers,
-    beliefs: Beliefs | None,
-    junk: Tensor,
-) -> None:
-    """Incremental EM: steps on a sample, with the other rows' `beliefs` from the last round."""
-    member, labels = 1 - junk, data.labels[sample]
-    sampled = data.rows(sample, classifiers.weighted.weight)
-    evidence = torch.cat([classifiers.evidence(rows) for _, rows in sampled], 1)
-    for step in range(EM_STEPS):
-        p, q, of_label = model.posterior(model.logits(evidence), labels, data.verified[sample])
-        # A label that was guessed from the names cannot say how good they are.
-        change = model.step_weights(evidence, p, q, labels, (member * ~data.guessed)[sample])
-        if beliefs:
-            updated = beliefs.updated(sample, Beliefs.of(q, labels))
-            model.fit_transitions(updated, data.labels, member, data.verified)
-        else:  # Until the weights are calibrated, a whole matrix would take up the model's own confusions.
-            model.fit_rate(of_label, labels)
-        if step and change < EM_TOLERANCE:  # The first step has not seen the new transitions.
-            break
 
 
 def _examine(data: LabelledSet, classifiers: Classifiers, model: NoiseModel, junk: Tensor | None) -> Examined:

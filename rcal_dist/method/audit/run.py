@@ -41,10 +41,12 @@ def audit(
     names: Names | None = None,
     repeats: Repeats | None = None,
     agreement: Tensor | None = None,
+    random_only: bool = False,
 ) -> Audit:
     """Finite embeddings [N, D] of any scale, and labels [N] that are negative where there is none.
 
-    `split_rows(n)` gives this rank's share of n rows. The work is done on the device of `labels`.
+    `split_rows(n)` gives this rank's share of n rows. The work is done on the device of `labels`. With
+    `random_only`, it does not look for mistakes between similar classes.
     """
     with labels.device:
         groups, copies = repeats or (torch.arange(len(labels)), torch.full_like(labels, -1))
@@ -60,7 +62,7 @@ def audit(
             space = fit_space(images, data.own_rows, all_reduce, seed, SECOND_DIM)
             terms += [second_features(names.images, space), names.term()]
             data = replace(data, names=names).also_judged_by(images, space)
-        fitted = fit_rounds(data, [*terms, *extra_terms], torch.isin(copies[data.ids], data.ids))
+        fitted = fit_rounds(data, [*terms, *extra_terms], torch.isin(copies[data.ids], data.ids), random_only)
         if agreement is not None and agreement.any():
             beliefs = with_agreement(fitted.rows.beliefs, agreement[data.ids])
             fitted = fitted._replace(rows=fitted.rows._replace(beliefs=beliefs))
@@ -88,4 +90,5 @@ def _findings(data: LabelledSet, fitted: Fitted) -> Audit:
         agrees = sum_by(labels, (named.best == labels) & given, size)
         found = replace(found, name_agrees=agrees, name_understood=levels.understood)
     overlaps_with = overlaps(labels, (1 - found.score) * data.informative, confusions, size)
-    return replace(found, overlaps_with=overlaps_with, term_weights=fitted.model.weights)
+    weak = torch.tensor(fitted.weak and data.informative)
+    return replace(found, overlaps_with=overlaps_with, term_weights=fitted.model.weights, weak=weak)
