@@ -1,6 +1,6 @@
 """A whole training step as one CUDA graph, so that the host launches one kernel in place of thousands.
 
-This module has never run on a GPU, although its recipe has.
+It has run on one GPU, and never on several.
 """
 
 import gc

@@ -14,6 +14,7 @@ from rcal_dist.method.audit.noise import NoiseModel
 from rcal_dist.method.audit.random_errors import RandomErrors
 from rcal_dist.method.audit.transitions import PRIOR_ROWS, Transitions
 from rcal_dist.stages.audit import audit
+from tests.support.commands import succeeds
 
 COUNTS = [800, 400, 200, 100, 50, 25]
 
@@ -53,17 +54,27 @@ def test_weak_features_are_not_taken_for_peoples_mistakes():
     assert abs(excess_noise(60, separation=0.3, noise=0.5)) < 0.06
 
 
-@pytest.mark.parametrize("separation", [0.2, 0.3])
-def test_right_labels_survive_embeddings_that_barely_tell_the_classes_apart(separation):
+def barely_apart(separation):
     random = np.random.default_rng(0)
     truth = random.integers(7, size=3000)
     causes = separation * random.normal(size=(7, 16))[truth] + random.normal(size=(3000, 16))
-    embeddings = causes @ random.normal(size=(16, 32)) + 0.3 * random.normal(size=(3000, 32))
+    return causes @ random.normal(size=(16, 32)) + 0.3 * random.normal(size=(3000, 32)), truth
+
+
+@pytest.mark.parametrize("separation", [0.2, 0.3])
+def test_right_labels_survive_embeddings_that_barely_tell_the_classes_apart(separation):
+    embeddings, truth = barely_apart(separation)
     found = audit(embeddings, truth, 7, alone())
     assert found.informative and found.weak
     assert found.flagged.float().mean() < 0.1
     assert found.class_sizes.min() > 0.7 * np.bincount(truth).min()
-    assert not audit(*clusters(), len(COUNTS), alone()).weak
+
+
+def test_the_command_says_when_the_embeddings_are_weak(tmp_path):
+    for name, (embeddings, labels) in {"weak": barely_apart(0.2), "good": clusters()}.items():
+        np.savez(file := tmp_path / f"{name}.npz", embeddings=embeddings, labels=labels)
+        said = succeeds("audit", file, "--out", tmp_path / name).output
+        assert ("barely tell the classes apart" in said) == (name == "weak")
 
 
 def test_the_model_of_random_errors_recovers_what_made_the_labels():

@@ -3,11 +3,14 @@ import shutil
 import numpy as np
 
 import rcal_dist
+from rcal_dist.job.results import stored_audit, stored_embeddings, stored_groups
 from rcal_dist.review.review_data import open_run
+from rcal_dist.stages.audit import audit
 from rcal_dist.storage.findings_file import load_findings
 from tests.pipeline.test_ranks import all_images
 from tests.support.commands import refused, succeeds
 from tests.support.images import write_file
+from tests.support.jobs import job_for
 from tests.support.runs import read_rows
 
 
@@ -32,6 +35,14 @@ def test_the_tables_and_the_review_follow_the_current_model(tiny, finished_run, 
 
     assert "finetune: up to date" in succeeds("finetune", *tiny, f"out={run}").output
     np.testing.assert_allclose(shown(run), final, atol=1e-6)
+
+
+def test_on_mocos_features_only_random_errors_are_sought(tiny, finished_run):
+    with job_for(*tiny, f"out={finished_run}") as job:
+        given = stored_embeddings(job), job.train.labels, len(job.train.classes), job.world
+        plain, full = (audit(*given, groups=stored_groups(job), random_only=only) for only in (True, False))
+        np.testing.assert_allclose(stored_audit(job).score, plain.score, atol=1e-4)
+    assert not np.allclose(plain.score, full.score, atol=1e-2)
 
 
 def test_the_second_audit_reads_the_trained_backbones_embeddings(finished_run, datasets):
