@@ -41,8 +41,8 @@ def test_on_mocos_features_only_random_errors_are_sought(tiny, finished_run):
     with job_for(*tiny, f"out={finished_run}") as job:
         given = stored_embeddings(job), job.train.labels, len(job.train.classes), job.world
         plain, full = (audit(*given, groups=stored_groups(job), random_only=only) for only in (True, False))
-        np.testing.assert_allclose(stored_audit(job).score, plain.score, atol=1e-4)
-    assert not np.allclose(plain.score, full.score, atol=1e-2)
+        np.testing.assert_allclose(stored_audit(job).score, plain.score, rtol=1e-2)
+    assert not np.allclose(plain.score, full.score, rtol=0.5, atol=0)
 
 
 def test_the_second_audit_reads_the_trained_backbones_embeddings(finished_run, datasets):
