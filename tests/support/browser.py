@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.support.commands import wait_until
+
 GLANCE = 350  # Milliseconds.
 
 
@@ -44,9 +46,11 @@ class HeldSaves:
     def __init__(self, page):
         self.page, self.waiting = page, []
         page.route("**/api/decide?*", lambda route: self.waiting.append(route))
+        # On a busy machine, a request can still pass after `route` returns.
+        page.route("**/routed", lambda route: route.fulfill())
+        wait_until(lambda: page.evaluate("async () => (await fetch('routed')).ok"))
 
     def release(self, fail=False):
-        while not self.waiting:
-            self.page.wait_for_timeout(10)
+        wait_until(lambda: self.page.wait_for_timeout(10) or self.waiting)
         route = self.waiting.pop(0)
         route.abort() if fail else route.continue_()
