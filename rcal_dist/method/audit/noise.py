@@ -50,7 +50,7 @@ class NoiseModel:
         Each evidence term has a first weight, and a normal prior for it.
         """
         self.given, self.present = given, possible.float()
-        self.log_counts = (given.clamp_min(0.5) * self.present).log()
+        self.log_counts = self.log_given = (given.clamp_min(0.5) * self.present).log()
         self.weights, self.prior_mean, self.prior_deviation = weights, prior_mean, prior_deviation
         self.transitions = Transitions.at_random(given)
 

@@ -28,7 +28,7 @@ class RandomErrors(NamedTuple):
         cls, model: NoiseModel, evidence: Tensor, labels: Tensor, member: Tensor, sizes: bool
     ) -> "RandomErrors":
         """With the `model`'s priors. Unless the `sizes` are fitted too, they are the labels' counts."""
-        terms, given = len(evidence), (model.given.clamp_min(0.5) * model.present).log()
+        terms, given = len(evidence), model.log_given
         drawn = (model.given / model.given.sum())[labels]
 
         def model_of(theta: Tensor) -> RandomErrors:
