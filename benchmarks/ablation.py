@@ -1,6 +1,6 @@
 """The three recipes, and their parts one by one, from scratch.
 
-    python -m benchmarks.ablation DATA WORK [key=value ...] [--rows NAME ...] [--set NAME]
+    python -m benchmarks.ablation DATA WORK [key=value ...] [--rows NAME ...] [--set NAME] [--labels COLUMN]
 
 All rows share one pretraining.
 """
@@ -35,9 +35,15 @@ SCORES = "balanced_top1", "many", "medium", "few"
 
 
 def rows(
-    data: Path, work: Path, settings: list[str], preset: str, names: list[str], folder: str
+    data: Path,
+    work: Path,
+    settings: list[str],
+    preset: str,
+    names: list[str],
+    folder: str,
+    labels: str | None,
 ) -> Iterator[list[object]]:
-    tables = sets.train_and_test(data / folder, LABEL_COLUMNS[folder], work)
+    tables = sets.train_and_test(data / folder, labels or LABEL_COLUMNS[folder], work)
     out = runs.code_folder(work) / f"ablation-{folder}"
     for name in names:
         result = runs.scores(out, preset, *tables, *ROWS[name], *settings)
@@ -49,5 +55,6 @@ if __name__ == "__main__":
     parser.add_argument("--preset", default="cifar-cpu", help="`cifar10` is the paper's schedule, for a GPU")
     parser.add_argument("--rows", dest="names", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--set", dest="folder", choices=LABEL_COLUMNS, default="cifar10-lt")
+    parser.add_argument("--labels", help="another column; `clean` shows what a recipe could reach at best")
     header = ["Recipe", "Balanced top-1", "Many", "Medium", "Few"]
     runs.print_table(header, rows(**vars(parser.parse_intermixed_args())))
